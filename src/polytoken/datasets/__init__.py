@@ -1,0 +1,1 @@
+"""Users' tables and folders, read into labelled examples and batches."""

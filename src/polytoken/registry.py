@@ -1,0 +1,198 @@
+"""What a domain declares, and `tokenize`, which finds a domain by name."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib import import_module, metadata
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+from polytoken.tokens import MAX_RELATIONS, TokenSet
+
+Options = Mapping[str, Any]
+_Tokenizer = TypeVar("_Tokenizer", bound=Callable[..., TokenSet])
+
+# Each registers itself when imported, as a plug-in of the entry-point group does.
+_BUILT_IN = {name: f"polytoken.tokenizers.{name}" for name in ("text", "code", "image", "points", "molecule", "graph")}
+_PLUG_IN_GROUP = "polytoken.domains"
+
+
+class OptionError(TypeError, ValueError):
+    """An unknown keyword: a `TypeError` as in any Python call, and a `ValueError` as all bad input is."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """What a domain's token sets hold under one choice of options: all that a model needs to know."""
+
+    id_sizes: tuple[int, ...] = ()  # the number of values of each field of `ids`
+    pieces: int = 0  # this many last fields spell a word: they share one table, and 0 is blank
+    feature_shape: tuple[int, ...] | None = None  # of one token; (-1,) takes the width from the data
+    axes: int = 0  # columns of `positions`
+    relations: tuple[str, ...] = ()
+    nearness: tuple[float, ...] = ()  # each relation's starting bias, about 0 to 1; 0 where not given
+    unit: float = 1.0  # a typical distance between neighbours, in the units of `coords`
+    window: int | None = None  # a token sees this many tokens on each side; None for all
+    encoder: str | None = "default"  # a built-in encoder's name; None where the domain brings its own
+
+    @property
+    def sequential(self) -> bool:
+        """Whether tokens are plain ordered ids, the only kind that is read causally and generated."""
+        return self.axes == 1 and len(self.id_sizes) == 1 and self.feature_shape is None and not self.relations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Domain:
+    name: str
+    tokenizer: Callable[..., TokenSet]
+    declared: Mapping[str, Any]  # fields of `Layout`, each a value or a function of the resolved options
+    encoder: Callable[..., Any] | None  # (layout, width) -> nn.Module, where the domain brings its own
+    suffixes: tuple[str, ...]  # the files of a folder that are this domain's; all of them if empty
+    written: bool  # whether a `str` is content; if not, it is a path
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.tokenizer).parameters.values())[1:]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {p.name: p.default for p in self._parameters if p.default is not p.empty}
+
+    def resolve(self, options: Options) -> dict[str, Any]:
+        """Return `options` with every default filled in."""
+        if options and not any(p.kind is p.VAR_KEYWORD for p in self._parameters):
+            known = [p.name for p in self._parameters]
+            for option in options:
+                if option not in known:
+                    raise OptionError(f"{self.name} has no option {option!r}; it has: {', '.join(known) or 'none'}")
+        return self.defaults | dict(options)
+
+    def layout(self, options: Options | None = None) -> Layout:
+        resolved = self.resolve(options or {})
+        values = {name: value(resolved) if callable(value) else value for name, value in self.declared.items()}
+        layout = Layout(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
+        if len(layout.relations) > MAX_RELATIONS:
+            raise ValueError(f"{self.name} declares {len(layout.relations)} relations; the limit is {MAX_RELATIONS}")
+        return layout
+
+
+_DOMAINS: dict[str, Domain] = {}
+
+
+def register(
+    name: str,
+    *,
+    encoder: str | Callable[..., Any] = "default",
+    suffixes: Sequence[str] = (),
+    written: bool = True,
+    **layout: Any,
+) -> Callable[[_Tokenizer], _Tokenizer]:
+    """Make the decorated function `(x, **options) -> TokenSet` the tokenizer of the domain `name`.
+
+    `layout` takes the fields of `Layout`. One that depends on the tokenizer's options is given as a
+    function of the resolved options: `feature_shape=lambda options: (options["samples"],)`.
+    """
+    inspect.signature(Layout).bind(**layout)
+
+    def decorate(tokenizer: _Tokenizer) -> _Tokenizer:
+        if name in _BUILT_IN and not tokenizer.__module__.startswith(_BUILT_IN[name]):
+            raise ValueError(f"{name!r} is a built-in domain; choose another name")
+        _DOMAINS[name] = Domain(
+            name=name,
+            tokenizer=tokenizer,
+            declared=layout | {"encoder": encoder if isinstance(encoder, str) else None},
+            encoder=None if isinstance(encoder, str) else encoder,
+            suffixes=tuple(suffixes),
+            written=written,
+        )
+        return tokenizer
+
+    return decorate
+
+
+def domains() -> list[str]:
+    """Return the name of every domain: built in, installed as a plug-in, or registered here."""
+    return sorted({*_BUILT_IN, *_DOMAINS, *metadata.entry_points(group=_PLUG_IN_GROUP).names})
+
+
+def get_domain(name: str) -> Domain:
+    if name not in _DOMAINS:
+        if name in _BUILT_IN:
+            import_module(_BUILT_IN[name])
+        else:
+            for plug_in in metadata.entry_points(group=_PLUG_IN_GROUP, name=name):
+                plug_in.load()
+    if name not in _DOMAINS:
+        raise ValueError(f"unknown domain {name!r}; choose from {', '.join(domains())}")
+    return _DOMAINS[name]
+
+
+def tokenize(domain: str, x: Any, /, **options: Any) -> TokenSet:
+    """Turn one input into a `TokenSet`. Bad input raises a `ValueError` or an `OSError`."""
+    found = get_domain(domain)
+    found.resolve(options)
+    return _tokenize(found, options, x)
+
+
+def tokenize_many(domain: str, inputs: Iterable[Any], /, *, workers: int = 1, **options: Any) -> list[TokenSet]:
+    """Return `tokenize` of each input, in order, using `workers` processes."""
+    results = []
+    for index, result in enumerate(try_tokenize(domain, inputs, options, workers)):
+        if isinstance(result, Exception):
+            raise (OSError if isinstance(result, OSError) else ValueError)(f"input {index}: {result}") from result
+        results.append(result)
+    return results
+
+
+def try_tokenize(
+    domain: str, inputs: Iterable[Any], options: Options, workers: int = 1
+) -> Iterator[TokenSet | ValueError | OSError]:
+    """Yield each input's `TokenSet`, or the error that says why it has none, in order."""
+    found = get_domain(domain)
+    found.resolve(options)
+    if isinstance(inputs, str | bytes | PurePath):
+        raise ValueError("expected a list of inputs, not a single one")
+    if workers < 1:
+        raise ValueError(f"workers must be at least 1, not {workers}")
+    if workers == 1:
+        yield from map(partial(_attempt, found, options), inputs)
+        return
+
+    # joblib's processes need no `__main__` guard in the user's script, and can run a domain defined there.
+    from joblib import Parallel, delayed
+
+    jobs = (delayed(_attempt_in_worker)(found, options, x) for x in inputs)
+    for result, caught in Parallel(workers, return_as="generator", max_nbytes=None)(jobs):
+        for message in caught:
+            warnings.warn(message, stacklevel=3)
+        yield result
+
+
+def _tokenize(domain: Domain, options: Options, x: Any) -> TokenSet:
+    try:
+        tokens = domain.tokenizer(x, **options)
+    except ValueError as error:
+        is_file = isinstance(x, PurePath) or (isinstance(x, str) and not domain.written)
+        if is_file and str(PurePath(x)) not in str(error):
+            raise ValueError(f"{x}: {error}") from error
+        raise
+    if not isinstance(tokens, TokenSet) or tokens.domain != domain.name:
+        raise TypeError(f"the {domain.name} tokenizer must return TokenSet(domain={domain.name!r}, ...)")
+    return tokens
+
+
+def _attempt(domain: Domain, options: Options, x: Any) -> TokenSet | ValueError | OSError:
+    try:
+        return _tokenize(domain, options, x)
+    except (ValueError, OSError) as error:
+        return error
+
+
+def _attempt_in_worker(
+    domain: Domain, options: Options, x: Any
+) -> tuple[TokenSet | ValueError | OSError, list[Warning | str]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        return _attempt(domain, options, x), [warning.message for warning in caught]
