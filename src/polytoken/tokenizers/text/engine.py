@@ -1,0 +1,59 @@
+"""The one place that calls `tokenizers`, whose 0.x and 1.x lines give the same ids through different calls."""
+
+import json
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from polytoken.tokenizers.text.spec import Spec
+
+
+class Engine:
+    """Encodes all of a text and nothing else: no template, padding, truncation or special token."""
+
+    def __init__(self, spec: Spec) -> None:
+        from tokenizers import Tokenizer
+
+        self._disguise = uuid.uuid4().hex
+        plain = _disguise_special_tokens(spec, self._disguise) | dict.fromkeys(
+            ("post_processor", "padding", "truncation")
+        )
+        self._compiled = hasattr(Tokenizer, "compile")
+        try:
+            tokenizer: Any = Tokenizer.from_str(json.dumps(plain))
+            self._tokenizer = tokenizer.compile() if self._compiled else tokenizer
+        except Exception as error:  # 0.x raises nothing narrower
+            raise ValueError(f"not a usable tokenizer.json ({error})") from error
+
+    def encode(self, text: str) -> np.ndarray:
+        if self._compiled:
+            return np.from_dlpack(self._tokenizer.encode(text).ids_dlpack).astype(np.int32)
+        return np.array(self._tokenizer.encode(text).ids, np.int32)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=False).replace(self._disguise, "")
+
+
+def _disguise_special_tokens(spec: Spec, disguise: str) -> Spec:
+    """Give special tokens a spelling that no text holds, and keep their ids.
+
+    The library's `encode_special_tokens` is not enough: a Unigram or word-level model also lists them as
+    ordinary pieces, so T5 would still read "</s>" as the end of the text.
+    """
+    added = spec.get("added_tokens") or []
+    names = {token["content"]: token["content"] + disguise for token in added if token["special"]}
+    model = dict(spec["model"])
+    if isinstance(model["vocab"], list):
+        model["vocab"] = [(names.get(piece, piece), score) for piece, score in model["vocab"]]
+    else:
+        model["vocab"] = {names.get(piece, piece): index for piece, index in model["vocab"].items()}
+    if model.get("unk_token") in names:
+        model["unk_token"] = names[model["unk_token"]]
+    if "merges" in model:
+        pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+        model["merges"] = [pair for pair in pairs if names.keys().isdisjoint((*pair, "".join(pair)))]
+        model["dropout"] = None
+    added = [token | {"content": names.get(token["content"], token["content"])} for token in added]
+    return spec | {"model": model, "added_tokens": added}

@@ -1,0 +1,59 @@
+"""Where in a text each token came from, worked out from its pieces: `tokenizers` 1.x gives no offsets."""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+
+def character_spans(text: str, pieces: Sequence[bytes]) -> np.ndarray:
+    """Return each piece's [start, stop) in `text`, [N, 2]. The pieces of one character share its span."""
+    data = b"".join(pieces)
+    lengths = np.fromiter(map(len, pieces), np.int32, len(pieces))
+    stops = lengths.cumsum(dtype=np.int32)
+    spans = np.stack([stops - lengths, stops], axis=1)
+    if not data.isascii():
+        begins_character = np.frombuffer(data + b" ", np.uint8) & 0xC0 != 0x80
+        begun = begins_character.cumsum(dtype=np.int32)  # characters begun up to and with each byte
+        spans = np.stack([begun[spans[:, 0]] - 1, begun[stops] - begins_character[stops]], axis=1)
+    spelt = data.decode(errors="surrogatepass")
+    if spelt == text or (len(spelt) == len(text) and spelt.casefold() == text.casefold()):
+        return spans
+    return _search(text, spelt, spans)
+
+
+def _search(text: str, spelt: str, spans: np.ndarray) -> np.ndarray:
+    """Carry spans over from what the pieces spell to a text that the tokenizer changed before it split it.
+
+    Tokens are looked up in order, without regard to case, accents or spacing. One that is not found, such as
+    an unknown word, gets the gap between its neighbours.
+    """
+    folded = list(map(_fold, text))
+    owners = np.arange(len(text), dtype=np.int32).repeat(list(map(len, folded)))
+    haystack = "".join(folded)
+    found = np.full_like(spans, -1)
+    cursor = previous_stop = 0
+    absent = {""}
+    for index, (start, stop) in enumerate(spans.tolist()):
+        shared = "".join(map(_fold, spelt[start:previous_stop]))  # a character that the last token began
+        needle = "".join(map(_fold, spelt[start:stop]))
+        previous_stop = stop
+        place = -1 if needle in absent else haystack.find(needle, max(cursor - len(shared), 0))
+        if place < 0:
+            absent.add(needle)
+            continue
+        cursor = place + len(needle)
+        found[index] = owners[place], owners[cursor - 1] + 1
+    missing = found[:, 0] < 0
+    before = np.maximum.accumulate(found[:, 1].clip(0))
+    after = np.minimum.accumulate(np.where(missing, len(text), found[:, 0])[::-1])[::-1]
+    found[missing] = np.stack([np.minimum(before, after), after], axis=1)[missing]
+    return found
+
+
+@lru_cache(maxsize=2**16)
+def _fold(character: str) -> str:
+    """Return what survives of a character under any usual normalizer."""
+    letters = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
+    return "".join(c for c in letters if unicodedata.category(c) not in ("Mn", "Cc", "Cf") and not c.isspace())

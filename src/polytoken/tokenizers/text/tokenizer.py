@@ -1,0 +1,45 @@
+"""The tokenizer of the domain `text`."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from polytoken.files import read_text
+from polytoken.registry import register
+from polytoken.tokenizers.text.loading import VocabularyLike, load_vocabulary
+from polytoken.tokenizers.text.spans import character_spans
+from polytoken.tokens import TokenSet
+
+MAX_TEXT_BYTES = 2**27
+
+
+@register(
+    "text",
+    suffixes=(".txt", ".text", ".md", ".markdown", ".rst"),
+    id_sizes=lambda options: (load_vocabulary(options["vocab"]).size,),
+    axes=1,
+)
+def text(x: str | Path, *, vocab: VocabularyLike = None) -> TokenSet:
+    """Return the ids of a string, or of the file at a `Path`. Text with no ids gives the one token `start`."""
+    vocabulary = load_vocabulary(vocab)
+    content = read_text_file(x) if isinstance(x, Path) else x
+    ids = vocabulary.encode(content)
+    if not len(ids):
+        ids = np.array([vocabulary.start], np.int32)
+
+    def pieces() -> list[bytes]:
+        return [vocabulary.piece(id) for id in ids.tolist()]
+
+    return TokenSet(
+        domain="text",
+        ids=torch.from_numpy(ids[:, None]),
+        positions=torch.from_numpy(np.arange(len(ids), dtype=np.int32)[:, None]),
+        source=lambda: torch.from_numpy(character_spans(content, pieces())),
+        labels=lambda: [piece.decode(errors="backslashreplace") or "<start>" for piece in pieces()],
+    )
+
+
+def read_text_file(path: Path) -> str:
+    """Return a file's text with "\\n" for every line ending, so that it reads alike wherever it was saved."""
+    return read_text(path, MAX_TEXT_BYTES).replace("\r\n", "\n").replace("\r", "\n")

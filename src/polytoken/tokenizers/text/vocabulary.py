@@ -1,0 +1,163 @@
+"""`Vocabulary`: a frozen mapping between text and ids."""
+
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polytoken.files import written_whole
+from polytoken.tokenizers.text.engine import Engine
+from polytoken.tokenizers.text.spec import PRE_TOKENIZER, is_byte_level, read_pieces, unknown_id
+
+FILE_NAME = "tokenizer.json"
+CONTROLS = ("start", "end", "mask", "separator")
+SURROGATE = re.compile("([\ud800-\udfff])")
+
+# `tokenizers` 0.x needs over 100 bytes of memory a character, so a long text is encoded in parts.
+_PART = 2**18
+_WORD_END = re.compile(r"[^\W_](?=[ \r\n,，。])")
+
+
+@dataclass(frozen=True, repr=False)
+class Vocabulary:
+    """The pieces of a `tokenizer.json`, followed by four control ids that no text encodes to.
+
+    Get one from `train_vocabulary` or `load_vocabulary`.
+    """
+
+    tokenizer_json: bytes
+
+    def __post_init__(self) -> None:
+        try:
+            spec = json.loads(self.tokenizer_json)
+            vars(self).update(
+                _pieces=read_pieces(spec),
+                _byte_level=is_byte_level(spec),
+                _unknown=unknown_id(spec),
+                _splits_at_words=spec.get("pre_tokenizer") == PRE_TOKENIZER and not spec.get("added_tokens"),
+            )
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise ValueError(f"not a {FILE_NAME} ({type(error).__name__}: {error})") from error
+
+    @property
+    def size(self) -> int:
+        """The number of ids, control ids included."""
+        return self.start + len(CONTROLS)
+
+    @property
+    def start(self) -> int:
+        return len(self._pieces)
+
+    @property
+    def end(self) -> int:
+        return self.start + 1
+
+    @property
+    def mask(self) -> int:
+        return self.start + 2
+
+    @property
+    def separator(self) -> int:
+        return self.start + 3
+
+    def encode(self, text: str) -> np.ndarray:
+        """Return the int32 ids of `text`, [N]; none for the empty string."""
+        if not isinstance(text, str):
+            raise ValueError(f"expected text as a str, not {type(text).__name__}")
+        if len(text) > _PART and self._splits_at_words:
+            return np.concatenate([self._encode_part(part) for part in _parts(text)])
+        return self._encode_part(text)
+
+    def encode_many(self, texts: Iterable[str]) -> list[np.ndarray]:
+        if isinstance(texts, str):
+            raise ValueError("expected a list of texts, not a single one")
+        return [self.encode(text) for text in texts]
+
+    def decode(self, ids: Any) -> str:
+        """Return the text of `ids`, [N] or [N, 1]. Control ids give nothing, and a broken character gives U+FFFD."""
+        ids = self._checked(ids)
+        ids = ids[ids < self.start].tolist()
+        if not self._byte_level:
+            return self._engine.decode(ids)
+        data = b"".join(map(self._pieces.__getitem__, ids))
+        try:
+            return data.decode(errors="surrogatepass")
+        except UnicodeDecodeError:
+            return data.decode(errors="replace")
+
+    def piece(self, id: int) -> bytes:
+        """Return the bytes that one id stands for; none for a control id."""
+        if not 0 <= id < self.size:
+            raise ValueError(f"ids of this vocabulary run from 0 to {self.size - 1}, not {id}")
+        return self._pieces[id] if id < self.start else b""
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a standard `tokenizer.json` at `path`, or inside it if it is a folder."""
+        with written_whole(file_at(Path(path))) as scratch:
+            scratch.write_bytes(self.tokenizer_json)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __repr__(self) -> str:
+        return f"Vocabulary(size={self.size})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpack, (self._packed,)
+
+    @cached_property
+    def _packed(self) -> bytes:
+        return zlib.compress(self.tokenizer_json, 1)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Engine(json.loads(self.tokenizer_json))
+
+    def _encode_part(self, text: str) -> np.ndarray:
+        try:
+            return self._engine.encode(text)
+        except (TypeError, UnicodeEncodeError):  # half of a surrogate pair, which Rust cannot hold
+            runs = SURROGATE.split(text)
+            if len(runs) == 1:
+                raise
+        if not self._byte_level:
+            return self._engine.encode("\ufffd".join(runs[::2]))
+        encoders = self._engine.encode, self._spell_surrogate
+        return np.concatenate([encoders[index % 2](run) for index, run in enumerate(runs)])
+
+    def _spell_surrogate(self, half: str) -> np.ndarray:
+        return np.array([self._pieces.index(bytes([byte])) for byte in half.encode(errors="surrogatepass")], np.int32)
+
+    def _checked(self, ids: Any) -> np.ndarray:
+        ids = np.asarray(ids.cpu() if hasattr(ids, "cpu") else ids)
+        if ids.size and (ids.dtype.kind not in "iu" or ids.shape[1:] not in ((), (1,))):
+            raise ValueError(f"expected integer ids, [N] or [N, 1], not {list(ids.shape)} {ids.dtype}")
+        if ids.size and not 0 <= ids.min() <= ids.max() < self.size:
+            raise ValueError(f"ids of this vocabulary run from 0 to {self.size - 1}, not {ids.min()} to {ids.max()}")
+        return ids.ravel()
+
+
+def file_at(path: Path) -> Path:
+    return path / FILE_NAME if path.is_dir() else path
+
+
+@lru_cache(maxsize=8)
+def _unpack(packed: bytes) -> Vocabulary:
+    # A worker is sent its vocabulary with every job, and must not compile it every time.
+    return Vocabulary(zlib.decompress(packed))
+
+
+def _parts(text: str) -> Iterator[str]:
+    """Cut `text` only where a word ends, so that the parts encode as the whole does."""
+    start = 0
+    while cut := _WORD_END.search(text, start + _PART):
+        yield text[start : cut.end()]
+        start = cut.end()
+    yield text[start:]
