@@ -1,0 +1,106 @@
+"""Folders of files, and the classes and splits that their layout names."""
+
+import unicodedata
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from polytoken.datasets.tables.table import Table, name_key
+from polytoken.files import suffix
+from polytoken.walk import visible_files
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "val", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+Folders = tuple[str, ...]  # those between the data set's folder and a file
+
+
+def split_name(cell: object) -> str | None:
+    """Return "train", "valid" or "test" for any usual spelling of them, else None."""
+    return _SPLITS.get(name_key(cell).rstrip(".")) if isinstance(cell, str) else None
+
+
+def list_files(folder: Path | str, suffixes: Collection[str] = ()) -> list[Path]:
+    """Return the visible files under `folder` that have one of `suffixes` (any, if there are none), sorted."""
+    files = visible_files(Path(folder))
+    if not suffixes:
+        return files
+    wanted = {own.lower() for own in suffixes}
+    others = Counter(kind or "no suffix" for kind in map(suffix, files) if kind not in wanted)
+    if others:
+        counts = ", ".join(f"{kind}: {count:,}" for kind, count in others.most_common(5))
+        more = ", ..." if len(others) > 5 else ""
+        warnings.warn(f"{folder}: left out {others.total():,} file(s) of other kinds ({counts}{more})", stacklevel=2)
+    return [file for file in files if suffix(file) in wanted]
+
+
+def read_folder(folder: Path | str, suffixes: Collection[str] = ()) -> Table:
+    """Read `<class>/*`, `<split>/<class>/*` or `<class>/<split>/*` as the columns file, label and split.
+
+    A file that the layout gives no class or split is a row with an error.
+    """
+    files = list_files(folder, suffixes)
+    if not files:
+        raise ValueError(f"{folder}: holds no files" + (f" that end in {', '.join(suffixes)}" if suffixes else ""))
+    depth = len(Path(folder).parts)
+    nests = _unwrapped([file.parts[depth:-1] for file in files])
+    splits = None
+    if _splits_come_first(nests):
+        splits = [_split_at(nest, 0) for nest in nests]
+        # An archive named after a split often unpacks to train/train/<class>.
+        nests = [
+            () if split is None else nest[2:] if len(nest) > 2 and _split_at(nest, 1) == split else nest[1:]
+            for nest, split in zip(nests, splits, strict=True)
+        ]
+    elif _classes_hold_splits(nests):
+        splits = [_split_at(nest, 1) for nest in nests]
+    # macOS stores accents apart from their letters.
+    labels = [unicodedata.normalize("NFC", nest[0]) if nest else None for nest in nests]
+    if not any(labels):
+        raise ValueError(f"{folder}: no class folders; lay it out as <class>/*, <split>/<class>/* or <class>/<split>/*")
+
+    errors = {index: "is in no class folder" for index, label in enumerate(labels) if label is None}
+    errors |= {index: "is in no train, valid or test folder" for index, split in enumerate(splits or ()) if not split}
+    return Table(
+        name=str(folder),
+        # The cells are whole paths already, so the default `folder` leaves them as they are.
+        columns={"file": files, "label": labels, **({"split": splits} if splits else {})},
+        errors=dict(sorted(errors.items())),
+        places=["/".join(file.parts[depth:]) for file in files],
+        unit="file",
+    )
+
+
+def _split_at(nest: Folders, level: int) -> str | None:
+    return split_name(nest[level]) if len(nest) > level else None
+
+
+def _unwrapped(nests: list[Folders]) -> list[Folders]:
+    """Look through a folder that holds all the other folders, as an unpacked archive has."""
+    while len(tops := {nest[0] for nest in nests if nest}) == 1 and any(len(nest) > 1 for nest in nests):
+        if split_name(tops.pop()):
+            break
+        nests = [nest[1:] for nest in nests]
+    return nests
+
+
+def _splits_come_first(nests: list[Folders]) -> bool:
+    """Tell splits from classes that happen to be called `train` or `test`."""
+    tops = set(map(split_name, {nest[0] for nest in nests if nest}))
+    if None not in tops:
+        return True
+    in_class = [len(nest) > 1 for nest in nests if _split_at(nest, 0) == "train"]
+    return len(tops) > 2 and 2 * sum(in_class) > len(in_class)
+
+
+def _classes_hold_splits(nests: list[Folders]) -> bool:
+    """A split class has a `train` folder and next to nothing outside its splits, unlike a package with tests."""
+    classes: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
+    for nest in filter(None, nests):
+        classes[nest[0]][_split_at(nest, 1)] += 1
+    split = [counts["train"] > 0 and 4 * counts[None] <= counts.total() for counts in classes.values()]
+    return 2 * sum(split) >= len(split)

@@ -1,0 +1,62 @@
+"""Users' tables, in any common format and as people really save them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from polytoken.datasets.tables.delimited import read_delimited
+from polytoken.datasets.tables.molecules import read_mol2, read_sdf, read_smiles
+from polytoken.datasets.tables.records import from_object, read_json, read_parquet
+from polytoken.datasets.tables.table import MAX_TABLE_BYTES, Table
+from polytoken.datasets.tables.workbook import read_workbook
+from polytoken.files import read_bytes, read_text, suffix
+
+__all__ = ["TABLE_SUFFIXES", "Table", "read_table"]
+
+_SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|", ".tab": "\t,;|", ".txt": "\t,;| "}
+_JSON = (".jsonl", ".ndjson", ".json")
+_PARQUET = (".parquet", ".pq")
+_WORKBOOK = (".xlsx", ".xlsm")
+_SMILES = (".smi", ".smiles", ".cxsmiles")
+_SDF = (".sdf", ".sd", ".mol")
+TABLE_SUFFIXES = (*_SEPARATORS, *_JSON, *_PARQUET, *_WORKBOOK, *_SMILES, *_SDF, ".mol2")
+
+
+def read_table(source: object, expect: Sequence[str] = ()) -> Table:
+    """Read a file, a DataFrame, a dict of lists or a list of dicts.
+
+    `expect` names the columns that must be there. They also tell the header from a title, and settle the
+    separator and the sheet.
+    """
+    if isinstance(expect, str) or not all(isinstance(name, str) for name in expect):
+        raise ValueError(f"column names are a list of strings, not {expect!r}")
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        table = _read_file(str(source), path, list(expect))
+        table.folder = path.parent
+    else:
+        table = from_object(source)
+    if not table.columns:
+        raise ValueError(f"{table.name}: the table is empty")
+    for name in expect:
+        table.resolve(name)
+    return table
+
+
+def _read_file(name: str, path: Path, expect: Sequence[str]) -> Table:
+    kind = suffix(path)
+    if kind not in TABLE_SUFFIXES:
+        path.stat()  # a missing file is the likelier mistake
+        raise ValueError(f"{name}: not a table format; save it as one of {', '.join(TABLE_SUFFIXES)}")
+    if kind in _PARQUET:
+        return read_parquet(name, read_bytes(path))
+    if kind in _WORKBOOK:
+        return read_workbook(name, read_bytes(path, MAX_TABLE_BYTES), expect)
+    text = read_text(path, MAX_TABLE_BYTES)
+    if kind in _SEPARATORS:
+        return read_delimited(name, text, expect, _SEPARATORS[kind])
+    if kind in _JSON:
+        return read_json(name, text, lines_expected=kind != ".json")
+    if kind in _SMILES:
+        return read_smiles(name, text, expect)
+    return read_sdf(name, text) if kind in _SDF else read_mol2(name, text)

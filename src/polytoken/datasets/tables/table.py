@@ -1,0 +1,121 @@
+"""A table with the user's own column names, and the way back from a cell to its place in the file."""
+
+import difflib
+import reprlib
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from polytoken.datasets.numbers import Numbers, parse_numbers, shown_marks
+
+MAX_TABLE_BYTES = 2**30
+MAX_CELLS = 10**8
+
+
+@dataclass(kw_only=True, repr=False)
+class Table:
+    """Columns of equal length. A row that could not be read keeps its place and has a cause in `errors`."""
+
+    name: str
+    columns: dict[str, list[Any]]
+    folder: Path = field(default_factory=Path)  # where relative file names in cells start
+    errors: dict[int, str] = field(default_factory=dict)  # row index -> cause
+    structure: str | None = None  # the column that holds the molecules of a molecule file
+    places: Sequence[object] | None = None  # each row's number or name in the source; None counts from 1
+    unit: str = "row"
+    separator: str | None = None
+    repeated: frozenset[str] = frozenset()  # names that the source gives to several columns
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def __repr__(self) -> str:
+        return f"Table({self.name!r}, {len(self)} rows, columns={list(self.columns)})"
+
+    def where(self, index: int) -> str:
+        return f"{self.name}, {self.unit} {index + 1 if self.places is None else self.places[index]}"
+
+    def has(self, name: str) -> bool:
+        return bool(self._matches(name))
+
+    def resolve(self, name: str) -> str:
+        """Return the table's own spelling of a column name."""
+        matches = self._matches(name)
+        if not matches:
+            keys = {name_key(column): column for column in self.columns}
+            close = difflib.get_close_matches(name_key(name), keys, n=1)
+            hint = f" (did you mean {keys[close[0]]!r}?)" if close else ""
+            raise ValueError(f"{self.name}: no column {name!r}{hint}; its columns are {listed(self.columns)}")
+        if len(matches) > 1:
+            raise ValueError(f"{self.name}: {name!r} could be any of the columns {listed(matches)}; use its exact name")
+        if matches[0] in self.repeated:
+            raise ValueError(f"{self.name}: several columns are named {matches[0]!r}; rename all but one")
+        return matches[0]
+
+    def column(self, name: str) -> list[Any]:
+        return self.columns[self.resolve(name)]
+
+    def numbers(self, name: str) -> Numbers:
+        """Read a column as numbers. A row that could not be read is an error here too."""
+        cells = [None if index in self.errors else cell for index, cell in enumerate(self.column(name))]
+        numbers = parse_numbers(
+            cells, lambda mark: self._decimal_mark(mark, cells), lambda index: f"{self.where(index)}, column {name!r}"
+        )
+        numbers.blank[list(self.errors)] = False
+        numbers.errors.update(self.errors)
+        return numbers
+
+    def _matches(self, name: str) -> list[str]:
+        if not isinstance(name, str):
+            raise ValueError(f"a column name is a string, not {name!r}")
+        return [name] if name in self.columns else [own for own in self.columns if name_key(own) == name_key(name)]
+
+    def _decimal_mark(self, mark: str, cells: list[Any]) -> str | None:
+        """Settle values like `1,234` or `1.234`, written with `mark`, from the rest of the table."""
+        marks = set().union(*(shown_marks(column[:1000]) for column in self.columns.values()))
+        shown = marks.pop() if len(marks) == 1 else None
+        if self.separator == ";":
+            return shown or ("," if mark == "," else None)
+        if mark == ".":
+            return None if shown == "," and self.separator == "\t" else "."
+        # Three decimals beside bare whole numbers, and never one or two, are thousands.
+        grouped = self.separator == "," and any(cell and cell.strip().isdigit() for cell in cells)
+        return shown or ("." if grouped else None)
+
+
+def build_table(name: str, names: Iterable[object], columns: Iterable[list[Any]], **fields: Any) -> Table:
+    """Make a table, giving a name of its own to each unnamed or repeated column."""
+    given = [f"column {number}" if is_empty(own) else str(own) for number, own in enumerate(names, 1)]
+    counts = Counter(given)
+    named: dict[str, list[Any]] = {}
+    for number, (own, cells) in enumerate(zip(given, columns, strict=True), 1):
+        unique = own
+        while unique in named or (unique != own and unique in counts):
+            unique = f"{unique} ({number})"
+        named[unique] = cells
+    return Table(name=name, columns=named, repeated=frozenset(own for own in counts if counts[own] > 1), **fields)
+
+
+def check_size(name: str, rows: int, columns: int) -> None:
+    if rows * columns > MAX_CELLS:
+        raise ValueError(f"{name}: {rows:,} rows of {columns:,} columns pass the limit of {MAX_CELLS:,} cells")
+
+
+def name_key(name: object) -> str:
+    """Return what is left of a name without letter case, outer spaces and the way its accents are stored."""
+    return unicodedata.normalize("NFKC", str(name)).replace("\ufeff", "").replace("\u200b", "").strip().casefold()
+
+
+def is_empty(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def listed(names: Iterable[str], limit: int = 30) -> str:
+    short = reprlib.Repr()
+    short.maxstring = 80
+    every = list(names)
+    rest = f" and {len(every) - limit} more" if len(every) > limit else ""
+    return ", ".join(map(short.repr, every[:limit])) + rest
