@@ -1,0 +1,97 @@
+"""Molecules: a token an atom (or a bond), related by bonds and hop counts."""
+
+from typing import Any
+
+import torch
+
+from polytoken.registry import register
+from polytoken.tokenizers.molecule import tables
+from polytoken.tokens import TokenSet
+
+__all__ = ["identity", "molecule", "scaffold"]
+
+
+@register(
+    "molecule",
+    suffixes=(".sdf", ".sd", ".mol", ".mol2", ".xyz", ".smi", ".smiles", ".cxsmiles", ".inchi"),
+    id_sizes=lambda options: tuple(tables.fields(options["unit"]).values()),
+    feature_shape=(tables.NEIGHBOUR_CLASSES * tables.GAUSSIANS,),
+    relations=lambda options: tuple(tables.relations(options["unit"])),
+    nearness=lambda options: tuple(tables.relations(options["unit"]).values()),
+    unit=1.5,
+)
+def molecule(
+    x: Any, *, hydrogens: bool = False, conformer: bool = False, unit: str = "atom", symmetry: str = "rigid"
+) -> TokenSet:
+    """Tokenize a SMILES, an InChI, a mol block, a MOL2 or XYZ record, a `Path` to one, or an RDKit molecule.
+
+    Args:
+        hydrogens: Make each hydrogen a token; otherwise it is counted on the atom that it is bonded to.
+        conformer: Generate seeded 3D coordinates where the input has none.
+        unit: "atom" or "bond".
+        symmetry: Only "rigid": nothing that a model reads changes when the molecule is turned or moved.
+    """
+    from rdkit.rdBase import BlockLogs
+
+    from polytoken.tokenizers.molecule import geometry, graph, reading, relations
+
+    if not isinstance(hydrogens, bool) or not isinstance(conformer, bool):
+        raise ValueError(f"hydrogens and conformer must be True or False, not {hydrogens!r} and {conformer!r}")
+    if symmetry != "rigid":
+        raise ValueError(f"a molecule has no up, so symmetry must be 'rigid', not {symmetry!r}")
+    tables.fields(unit)
+
+    with BlockLogs():
+        mol = reading.read(x)
+        mol, xyz = geometry.place(mol, hydrogens=hydrogens, conformer=conformer)
+        atoms = graph.describe(mol, hydrogens=hydrogens)
+    features = None
+    if xyz is not None:
+        xyz = xyz[atoms.source]
+        features = geometry.radial_features(xyz, atoms.ids[:, 0])
+
+    if unit == "atom":
+        ids, source = atoms.ids, atoms.source
+        edges, kinds = relations.between_atoms(atoms)
+    else:
+        ids, ends = graph.bond_tokens(atoms)
+        source = atoms.source[ends]
+        edges, kinds = relations.between_bonds(ends, len(atoms.ids))
+        if xyz is not None and features is not None:
+            xyz, features = xyz[ends].mean(1), features[ends].mean(1)
+
+    return TokenSet(
+        domain="molecule",
+        ids=torch.from_numpy(ids),
+        features=None if features is None else torch.from_numpy(features),
+        coords=None if xyz is None else torch.from_numpy(xyz),
+        edges=torch.from_numpy(edges),
+        relations=torch.from_numpy(kinds),
+        source=lambda: torch.from_numpy(source),
+        labels=lambda: graph.labels(ids),
+        info={"3d": xyz is not None, "fragments": atoms.fragments, "stereo_groups": atoms.stereo_groups},
+    )
+
+
+def identity(x: Any) -> str:
+    """Return the canonical isomeric SMILES, which every spelling and file of one molecule shares."""
+    from rdkit.rdBase import BlockLogs
+
+    from polytoken.tokenizers.molecule import reading
+
+    with BlockLogs():
+        return reading.canonical_smiles(reading.read(x))
+
+
+def scaffold(x: Any) -> str:
+    """Return the SMILES of the Bemis-Murcko scaffold, without stereochemistry; "" if there is no ring."""
+    from rdkit import Chem
+    from rdkit.Chem.Scaffolds import MurckoScaffold
+    from rdkit.rdBase import BlockLogs
+
+    from polytoken.tokenizers.molecule import reading
+
+    with BlockLogs():
+        mol = Chem.RemoveAllHs(reading.read(x))
+        Chem.RemoveStereochemistry(mol)
+        return MurckoScaffold.MurckoScaffoldSmiles(mol=mol, includeChirality=False)

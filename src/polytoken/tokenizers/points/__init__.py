@@ -1,0 +1,113 @@
+"""Point clouds and meshes: a token is a farthest-point centre with its neighbours."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from polytoken.registry import register
+from polytoken.tokens import TokenSet
+
+WINDOW = 256
+MAX_GROUPS = 2**17
+MAX_NEIGHBOURS = 1024
+MAX_MEMBERS = 2**23  # groups x neighbours
+_FEWEST_GROUPS = 64  # unless asked for
+
+
+@register(
+    "points",
+    encoder="groups",
+    written=False,
+    suffixes=(
+        *(".ply", ".obj", ".off", ".stl", ".glb", ".pcd", ".las", ".laz", ".npy"),
+        *(".xyz", ".xyzn", ".xyzrgb", ".pts", ".asc", ".csv", ".tsv", ".txt"),
+    ),
+    feature_shape=lambda options: (options["neighbours"], 6 + 3 * options["normals"] + 3 * options["colours"]),
+    axes=lambda options: 0 if options["symmetry"] == "rigid" else 3,
+    window=lambda options: None if options["symmetry"] == "rigid" else WINDOW,
+)
+def points(
+    x: Any,
+    *,
+    groups: int | None = None,
+    neighbours: int = 32,
+    symmetry: str = "translation",
+    normals: bool = False,
+    colours: bool = False,
+    unit: float | None = None,
+    samples: int | None = None,
+) -> TokenSet:
+    """Tokenize an [n, 3 or more] array, a trimesh object, or the path of a point or mesh file.
+
+    Args:
+        groups: The number of tokens. By default one for every `neighbours` points, and at least 64.
+        neighbours: The points of one group.
+        symmetry: "translation" keeps directions; under "rigid" nothing depends on rotation.
+        normals: Add three channels of normals, zero where the input has none.
+        colours: Add red, green and blue from 0 to 1, zero where the input has none.
+        unit: A length in the input's units to measure by. By default the spacing of the centres, which hides scale.
+        samples: The points to draw from a mesh. By default enough to fill the groups, and at least 2,048.
+    """
+    from polytoken.tokenizers.points import channels, grouping, reading, space, surface
+
+    _check_options(groups, neighbours, symmetry, normals, colours, unit, samples)
+    rigid = symmetry == "rigid"
+    shape = reading.read(x).only(normals=normals, colours=colours)
+    if shape.faces is None:
+        cloud, index = shape.finite()
+    else:
+        samples = samples or max(2048, (groups or _FEWEST_GROUPS) * neighbours)
+        cloud, index = surface.sample(shape, samples, rigid=rigid, normals=normals)
+    info = {"points": len(index)} | shape.facts()
+    cloud, first = cloud.distinct()
+    index = index[first]
+
+    local, origin, radius = space.normalise(cloud.points)
+    count = groups or min(max(_FEWEST_GROUPS, len(local) // neighbours), MAX_GROUPS, MAX_MEMBERS // neighbours)
+    members, spacing = grouping.group(space.own_frame(local) if rigid else local, count, neighbours)
+    if not rigid and len(members) > WINDOW:
+        members = members[space.curve_order(local[members[:, 0]])]
+
+    length = float(unit or spacing * radius)
+    scale = radius / length  # from radii to units
+    centres = local[members[:, 0]]
+    source = index[members].astype(np.int32)
+    coords = (centres * radius).astype(np.float32)
+    features = channels.build(cloud, local, members, scale, rigid=rigid, normals=normals, colours=colours)
+    return TokenSet(
+        domain="points",
+        features=torch.from_numpy(features),
+        positions=None if rigid else torch.from_numpy((centres * scale).astype(np.float32)),
+        coords=torch.from_numpy(coords),
+        origin=torch.from_numpy(origin),
+        unit=length,
+        source=torch.from_numpy(source),
+        labels=lambda: ["({:.9g}, {:.9g}, {:.9g})".format(*_rounded(place, length)) for place in coords + origin],
+        info=info,
+    )
+
+
+def _rounded(place: np.ndarray, length: float) -> np.ndarray:
+    return place.round(2 - math.floor(math.log10(length))) + 0.0  # no negative zero
+
+
+def _check_options(
+    groups: Any, neighbours: Any, symmetry: Any, normals: Any, colours: Any, unit: Any, samples: Any
+) -> None:
+    counts = [("groups", groups, MAX_GROUPS), ("neighbours", neighbours, MAX_NEIGHBOURS)]
+    for name, value, limit in [*counts, ("samples", samples, MAX_MEMBERS)]:
+        if value is None and name != "neighbours":
+            continue
+        if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= limit:
+            raise ValueError(f"{name} must be a whole number from 1 to {limit:,}, not {value!r}")
+    if (groups or 1) * neighbours > MAX_MEMBERS:
+        raise ValueError(f"groups x neighbours must be at most {MAX_MEMBERS:,}")
+    if symmetry not in ("translation", "rigid"):
+        raise ValueError(f"symmetry must be 'translation' or 'rigid', not {symmetry!r}")
+    if not isinstance(normals, bool) or not isinstance(colours, bool):
+        raise ValueError(f"normals and colours must be True or False, not {normals!r} and {colours!r}")
+    if unit is not None and (isinstance(unit, bool) or not isinstance(unit, Real) or not 0 < float(unit) < math.inf):
+        raise ValueError(f"unit must be a positive length, not {unit!r}")

@@ -1,0 +1,52 @@
+"""`Shape`: what every reader returns."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polytoken.tokenizers.points import space
+
+MAX_POINTS = 2**24
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A point cloud or, with `faces`, a triangle mesh."""
+
+    points: np.ndarray  # [n, 3] float64
+    normals: np.ndarray | None = None  # [n, 3]
+    colours: np.ndarray | None = None  # [n, 3] from 0 to 1
+    faces: np.ndarray | None = None  # [triangles, 3] indices into `points`
+    name: str = "the input"
+
+    def only(self, *, normals: bool, colours: bool) -> "Shape":
+        return replace(self, normals=self.normals if normals else None, colours=self.colours if colours else None)
+
+    def facts(self) -> dict[str, int]:
+        return {} if self.faces is None else {"triangles": len(self.faces)}
+
+    def finite(self) -> tuple["Shape", np.ndarray]:
+        """Return the points that have a place, and their indices."""
+        if np.isfinite(self.points).all():
+            return self, np.arange(len(self.points))
+        kept = np.flatnonzero(np.isfinite(self.points).all(1))
+        if not len(kept):
+            raise ValueError("no point has finite coordinates")
+        dropped = len(self.points) - len(kept)
+        warnings.warn(f"{self.name}: dropped {dropped} of {len(self.points)} points with NaN or inf", stacklevel=2)
+        return Shape(*(None if a is None else a[kept] for a in (self.points, self.normals, self.colours))), kept
+
+    def distinct(self) -> tuple["Shape", np.ndarray]:
+        """Return each place once, in an order that the input's order does not affect, and its index."""
+        order = np.argsort(space.height(self.points - space.bounds(self.points)[0]))
+        points = self.points.take(order, axis=0)
+        moved = points[1:] != points[:-1]
+        starts = np.flatnonzero(np.concatenate([[True], moved[:, 0] | moved[:, 1] | moved[:, 2]]))
+        if len(starts) == len(points):
+            return Shape(points, *(None if a is None else a[order] for a in (self.normals, self.colours))), order
+        repeats = np.diff(starts, append=len(points))[:, None]
+        means = (
+            None if a is None else np.add.reduceat(a[order], starts) / repeats for a in (self.normals, self.colours)
+        )
+        return Shape(points[starts], *means), np.minimum.reduceat(order, starts)

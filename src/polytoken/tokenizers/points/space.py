@@ -1,0 +1,67 @@
+"""Frames and orders that follow from the points alone."""
+
+import numpy as np
+
+# No lattice lines up with this direction, so it separates points that a grid would tie.
+SKEW = np.array([0.7390851332151607, 0.5671432904097838, 0.3634352371590134])
+_TIE = 1e-4  # lengths this close, in radii, are equal but for rounding
+_CURVE_BITS = 16
+
+
+def height(points: np.ndarray) -> np.ndarray:
+    """Return [...] distances along `SKEW`. A matrix product could round equal rows differently."""
+    return points[..., 0] * SKEW[0] + points[..., 1] * SKEW[1] + points[..., 2] * SKEW[2]
+
+
+def squared_norm(vectors: np.ndarray) -> np.ndarray:
+    return np.einsum("...i,...i->...", vectors, vectors)
+
+
+def bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # NumPy reduces a column at a time ten times faster than a narrow array's first axis.
+    return np.array([axis.min() for axis in points.T]), np.array([axis.max() for axis in points.T])
+
+
+def normalise(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the points about their centroid and within the unit ball, the centroid, and the radius."""
+    local = points - points[0]  # exact for survey coordinates, which a sum is not
+    mean = np.array([axis.mean() for axis in local.T])
+    local -= mean
+    radius = float(np.sqrt(squared_norm(local).max())) or 1.0
+    local /= radius
+    return local, points[0] + mean, radius
+
+
+def own_frame(local: np.ndarray) -> np.ndarray:
+    """Return normalised points in axes that turn with them.
+
+    Each axis points to the farthest point from the span of those before it. Principal axes would be
+    undefined for a cube or a cylinder; here the tied points of a symmetric shape give the same result.
+    """
+    rest, columns = local.copy(), []
+    for _ in range(3):
+        reach = np.sqrt(squared_norm(rest))
+        tied = np.flatnonzero(reach >= reach.max() * (1 - _TIE))
+        farthest = tied[height(local[tied]).argmax()]
+        axis = rest[farthest] / reach[farthest] if reach[farthest] > 1e-12 else np.zeros(3)
+        columns.append(rest @ axis)
+        rest -= columns[-1][:, None] * axis
+    return np.stack(columns, axis=1)
+
+
+def curve_order(local: np.ndarray) -> np.ndarray:
+    """Return the order of normalised points along a Hilbert curve (Skilling's transform, 2004)."""
+    # The skewed shift keeps a grid's planes off the cell walls, where rounding would decide their side.
+    axes = ((local + 1 + 0.1 * SKEW) * (2**_CURVE_BITS / 2.2)).astype(np.int64).T.copy()  # [3, n]
+    for bit in range(_CURVE_BITS - 1, 0, -1):
+        below = (1 << bit) - 1
+        for axis in axes:
+            high = (axis >> bit) & 1
+            exchanged = (axes[0] ^ axis) & (below * (1 - high))
+            axes[0] ^= exchanged | (below * high)
+            axis ^= exchanged
+    bits = np.arange(_CURVE_BITS)
+    code = (((axes[..., None] >> bits) & 1) << (3 * bits + np.array([2, 1, 0])[:, None, None])).sum((0, 2))
+    for shift in (1, 2, 4, 8, 16, 32):  # from the Gray code
+        code ^= code >> shift
+    return np.argsort(code, kind="stable")
