@@ -1,0 +1,29 @@
+"""Names, literals and comments as rows of sub-word ids."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polytoken.tokenizers.text import Vocabulary
+
+PIECES = 8
+
+
+class Spelling:
+    """Each word's pieces, PIECES to a row. A piece is a vocabulary id plus one, and 0 is blank.
+
+    The last word is empty, so that a node with no word gets one blank row.
+    """
+
+    def __init__(self, words: Sequence[str], vocabulary: Vocabulary) -> None:
+        encoded = [*vocabulary.encode_many(words), np.empty(0, np.int32)]
+        self.length = np.fromiter(map(len, encoded), np.intp, len(encoded))  # [words]
+        self.height = np.maximum(1, -(-self.length // PIECES))  # [words] rows
+        self.top = self.height.cumsum() - self.height  # [words] first row
+        self.rows = np.zeros((self.height.sum(), PIECES), np.int16 if vocabulary.size < 2**15 else np.int32)
+        self.rows.ravel()[ranges(self.top * PIECES, self.length)] = np.concatenate(encoded) + 1
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Return `arange(start, start + length)` of each pair, end to end."""
+    return np.arange(lengths.sum()) + (starts + lengths - lengths.cumsum()).repeat(lengths)
