@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def bucket(n: int) -> int:
-    """Round a size up to one of four sizes an octave, each a multiple of 16.
+    """Round a token count up to one of four sizes an octave, each a multiple of 16.
 
     >>> [bucket(n) for n in (1, 100, 1000, 1025)]
     [16, 112, 1024, 1280]
@@ -15,16 +15,23 @@ def bucket(n: int) -> int:
     return max(1, -(-n // step)) * step
 
 
-def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
-    """Append rows of zeros until there are `rows`."""
-    if rows == len(array):
+def capacity(n: int, padded: bool) -> int:
+    """The length of a plan's array of `n` entries. Spare entries cost little, so one size an octave will do."""
+    return max(16, 1 << max(0, int(n) - 1).bit_length()) if padded else int(n)
+
+
+def pad(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
+    """Append zeros along an axis until it has this length."""
+    if length == array.shape[axis]:
         return array
-    return np.concatenate([array, np.zeros((rows - len(array), *array.shape[1:]), array.dtype)])
+    shape = list(array.shape)
+    shape[axis] = length - shape[axis]
+    return np.concatenate([array, np.zeros(shape, array.dtype)], axis)
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     tensor = torch.from_numpy(np.ascontiguousarray(array))
-    if device.type == "cuda":
+    if device.type == "cuda" and array.size:
         # A copy from pageable memory may wait for the stream.
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
