@@ -1,0 +1,111 @@
+"""The tokenizer of the domain `image`: how large a picture is read, and in which parts."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+
+from polytoken.registry import register
+from polytoken.tokenizers.image.patches import Size, patchify
+from polytoken.tokens import TokenSet
+
+MAX_PATCHES = 2**20
+MAX_PATCH_PIXELS = 2**27  # in all the patches of one image
+
+_SUFFIXES = ".jpg .jpeg .jpe .jfif .png .apng .webp .gif .tif .tiff .bmp .ppm .pgm .pbm .pnm .avif .jp2 .ico .tga"
+# Listed although Pillow needs a plug-in for them, so that a folder of phone photos is not skipped in silence.
+_PHONE_SUFFIXES = ".heic .heif"
+
+
+@register(
+    "image",
+    encoder="patches",
+    suffixes=(*_SUFFIXES.split(), *_PHONE_SUFFIXES.split(), ".npy"),
+    written=False,
+    feature_shape=lambda options: (_count("patch", options["patch"]),) * 2 + (3,),
+    axes=2,
+)
+def image(
+    x: Any, *, patch: int = 16, max_patches: int = 256, grid: int | Sequence[int] | None = None, tiles: int = 1
+) -> TokenSet:
+    """Return the patches of a path, a file's bytes, a Pillow image, an array or a tensor.
+
+    The picture keeps its proportions and shrinks until it fits `max_patches`, unless `grid` stretches it to that
+    many (rows, columns). With `tiles`, one that had to shrink is followed by up to that many tiles of more detail.
+    """
+    from polytoken.tokenizers.image.reading import Picture
+
+    patch, max_patches, tiles = _count("patch", patch), _count("max_patches", max_patches), _count("tiles", tiles)
+    fixed = None if grid is None else _grid_size(grid, patch)
+    if fixed and tiles > 1:
+        raise ValueError("choose either grid or tiles")
+    most = math.prod(fixed) // patch**2 if fixed else max_patches * tiles
+    if most > MAX_PATCHES or most * patch**2 > MAX_PATCH_PIXELS:
+        limits = f"{MAX_PATCHES:,} patches and {MAX_PATCH_PIXELS:,} pixels"
+        raise ValueError(f"the options ask for {most:,} patches of {patch} x {patch}; the limits are {limits}")
+    tile = math.isqrt(max_patches)  # patches on a side
+
+    def scales(size: Size) -> list[float]:
+        """Return the scale of the whole view, and that of the tiles if they would show more."""
+        if fixed:
+            return [min(max(fixed) / min(size), 1)]  # enough whichever way the picture turns out to be up
+        whole, detail = _fitting_scale(size, patch, max_patches), _fitting_scale(size, patch * tile, tiles)
+        return [whole, detail] if detail > whole else [whole]
+
+    picture = Picture(x, lambda size: scales(size)[-1])
+    sizes = [fixed] if fixed else [_scaled(picture.size, scale) for scale in scales(picture.size)]
+    views = [patchify(torch.from_numpy(picture.resized(size)), patch, original=picture.size) for size in sizes]
+    return views[0] if len(views) == 1 else _thumbnail_and_tiles(views[0], views[1], tile)
+
+
+def _fitting_scale(size: Size, side: int, count: int) -> float:
+    """Return the largest scale, up to 1, at which `count` squares of `side` pixels cover the picture."""
+    short, long = sorted(size)
+    if -(-short // side) * -(-long // side) <= count:
+        return 1.0
+    across = np.arange(1, math.isqrt(count) + 1)
+    return float(np.minimum(across * side / short, count // across * side / long).max())
+
+
+def _scaled(size: Size, scale: float) -> Size:
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def _thumbnail_and_tiles(thumbnail: TokenSet, detail: TokenSet, tile: int) -> TokenSet:
+    """Return the thumbnail, then tile after tile. The tiles lie on one grid, in the rows below the thumbnail."""
+    rows, columns = detail.info["grid"]
+    row, column = np.divmod(np.arange(rows * columns), columns)
+    tile_of = row // tile * -(-columns // tile) + column // tile
+    order = tile_of.argsort(kind="stable")
+    detail = detail.take(torch.from_numpy(order))
+
+    def joined(name: str) -> torch.Tensor:
+        return torch.cat([getattr(thumbnail, name), getattr(detail, name)])
+
+    positions = joined("positions")
+    positions[len(thumbnail) :, 0] += thumbnail.info["grid"][0]
+    parts = ["thumbnail"] * len(thumbnail) + [f"tile {index}" for index in tile_of[order]]
+    return TokenSet(
+        domain="image",
+        features=joined("features"),
+        positions=positions,
+        source=joined("source"),
+        labels=lambda: [f"{part}, row {r}, column {c}" for part, (r, c) in zip(parts, positions.tolist(), strict=True)],
+        info={**thumbnail.info, "detail_grid": (rows, columns), "tiles": int(tile_of[-1]) + 1},
+    )
+
+
+def _grid_size(grid: Any, patch: int) -> Size:
+    sides = grid if isinstance(grid, list | tuple) else (grid, grid)
+    if len(sides) != 2:
+        raise ValueError(f"grid must be (rows, columns), or one number for both, not {grid!r}")
+    return _count("grid", sides[1]) * patch, _count("grid", sides[0]) * patch
+
+
+def _count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        raise ValueError(f"{name} must be a positive whole number, not {value!r}")
+    return int(value)
