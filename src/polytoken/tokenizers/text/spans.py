@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from polytoken.tokenizers.text.vocabulary import spell
+
 
 def character_spans(text: str, pieces: Sequence[bytes]) -> np.ndarray:
     """Return each piece's [start, stop) in `text`, [N, 2]. The pieces of one character share its span."""
@@ -17,7 +19,7 @@ def character_spans(text: str, pieces: Sequence[bytes]) -> np.ndarray:
         begins_character = np.frombuffer(data + b" ", np.uint8) & 0xC0 != 0x80
         begun = begins_character.cumsum(dtype=np.int32)  # characters begun up to and with each byte
         spans = np.stack([begun[spans[:, 0]] - 1, begun[stops] - begins_character[stops]], axis=1)
-    spelt = data.decode(errors="surrogatepass")
+    spelt = spell(data, errors="ignore")
     if spelt == text or (len(spelt) == len(text) and spelt.casefold() == text.casefold()):
         return spans
     return _search(text, spelt, spans)
@@ -27,13 +29,14 @@ def _search(text: str, spelt: str, spans: np.ndarray) -> np.ndarray:
     """Carry spans over from what the pieces spell to a text that the tokenizer changed before it split it.
 
     Tokens are looked up in order, without regard to case, accents or spacing. One that is not found, such as
-    an unknown word, gets the gap between its neighbours.
+    an unknown word, gets the gap between its neighbours, and white space gets an empty span.
     """
     folded = list(map(_fold, text))
     owners = np.arange(len(text), dtype=np.int32).repeat(list(map(len, folded)))
     haystack = "".join(folded)
     found = np.full_like(spans, -1)
     cursor = previous_stop = 0
+    blank = np.zeros(len(spans), bool)
     absent = {""}
     for index, (start, stop) in enumerate(spans.tolist()):
         shared = "".join(map(_fold, spelt[start:previous_stop]))  # a character that the last token began
@@ -42,6 +45,7 @@ def _search(text: str, spelt: str, spans: np.ndarray) -> np.ndarray:
         place = -1 if needle in absent else haystack.find(needle, max(cursor - len(shared), 0))
         if place < 0:
             absent.add(needle)
+            blank[index] = not needle
             continue
         cursor = place + len(needle)
         found[index] = owners[place], owners[cursor - 1] + 1
@@ -49,6 +53,7 @@ def _search(text: str, spelt: str, spans: np.ndarray) -> np.ndarray:
     before = np.maximum.accumulate(found[:, 1].clip(0))
     after = np.minimum.accumulate(np.where(missing, len(text), found[:, 0])[::-1])[::-1]
     found[missing] = np.stack([np.minimum(before, after), after], axis=1)[missing]
+    found[blank, 1] = found[blank, 0]
     return found
 
 

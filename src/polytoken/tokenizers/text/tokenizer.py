@@ -9,9 +9,8 @@ from polytoken.files import read_text
 from polytoken.registry import register
 from polytoken.tokenizers.text.loading import VocabularyLike, load_vocabulary
 from polytoken.tokenizers.text.spans import character_spans
+from polytoken.tokenizers.text.vocabulary import MAX_TEXT_BYTES
 from polytoken.tokens import TokenSet
-
-MAX_TEXT_BYTES = 2**27
 
 
 @register(

@@ -11,8 +11,8 @@ from numbers import Integral
 from pathlib import Path
 
 from polytoken.tokenizers.text.spec import WORD_PATTERN, byte_level_spec
-from polytoken.tokenizers.text.tokenizer import MAX_TEXT_BYTES, read_text_file
-from polytoken.tokenizers.text.vocabulary import CONTROLS, SURROGATE, Vocabulary
+from polytoken.tokenizers.text.tokenizer import read_text_file
+from polytoken.tokenizers.text.vocabulary import CONTROLS, MAX_TEXT_BYTES, SURROGATE, Vocabulary
 
 MIN_SIZE = 256 + len(CONTROLS)
 MAX_SIZE = 2**20

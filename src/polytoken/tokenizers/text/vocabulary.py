@@ -2,9 +2,10 @@
 
 import json
 import re
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from os import PathLike
 from pathlib import Path
@@ -16,6 +17,7 @@ from polytoken.files import written_whole
 from polytoken.tokenizers.text.engine import Engine
 from polytoken.tokenizers.text.spec import PRE_TOKENIZER, is_byte_level, read_pieces, unknown_id
 
+MAX_TEXT_BYTES = 2**27
 FILE_NAME = "tokenizer.json"
 CONTROLS = ("start", "end", "mask", "separator")
 SURROGATE = re.compile("([\ud800-\udfff])")
@@ -33,6 +35,11 @@ class Vocabulary:
     """
 
     tokenizer_json: bytes
+
+    _pieces: list[bytes] = field(init=False, compare=False)
+    _byte_level: bool = field(init=False, compare=False)
+    _unknown: int | None = field(init=False, compare=False)
+    _splits_at_words: bool = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         try:
@@ -71,11 +78,18 @@ class Vocabulary:
         """Return the int32 ids of `text`, [N]; none for the empty string."""
         if not isinstance(text, str):
             raise ValueError(f"expected text as a str, not {type(text).__name__}")
-        if len(text) > _PART and self._splits_at_words:
-            return np.concatenate([self._encode_part(part) for part in _parts(text)])
-        return self._encode_part(text)
+        if len(text) <= _PART:
+            ids = self._encode_part(text)
+        else:
+            _check_length(text)
+            parts = _parts(text) if self._splits_at_words else [text]
+            ids = np.concatenate([self._encode_part(part) for part in parts])
+        if not self._has_every_byte and self._loses(text, ids):
+            warnings.warn("this vocabulary has no piece for some characters of the text; they are lost", stacklevel=2)
+        return ids
 
     def encode_many(self, texts: Iterable[str]) -> list[np.ndarray]:
+        """Return `encode` of each text. For short ones this loop is faster than the library's batch call."""
         if isinstance(texts, str):
             raise ValueError("expected a list of texts, not a single one")
         return [self.encode(text) for text in texts]
@@ -86,11 +100,7 @@ class Vocabulary:
         ids = ids[ids < self.start].tolist()
         if not self._byte_level:
             return self._engine.decode(ids)
-        data = b"".join(map(self._pieces.__getitem__, ids))
-        try:
-            return data.decode(errors="surrogatepass")
-        except UnicodeDecodeError:
-            return data.decode(errors="replace")
+        return spell(b"".join(map(self._pieces.__getitem__, ids)), errors="replace")
 
     def piece(self, id: int) -> bytes:
         """Return the bytes that one id stands for; none for a control id."""
@@ -120,6 +130,16 @@ class Vocabulary:
     def _engine(self) -> Engine:
         return Engine(json.loads(self.tokenizer_json))
 
+    @cached_property
+    def _has_every_byte(self) -> bool:
+        return self._byte_level and sum(len(piece) == 1 for piece in set(self._pieces)) == 256
+
+    def _loses(self, text: str, ids: np.ndarray) -> bool:
+        if self._unknown is not None:
+            return self._unknown in ids
+        kept, given = ("".join(whole.replace("\ufffd", "").split()) for whole in (self.decode(ids), text))
+        return len(kept) < len(given)
+
     def _encode_part(self, text: str) -> np.ndarray:
         try:
             return self._engine.encode(text)
@@ -127,7 +147,7 @@ class Vocabulary:
             runs = SURROGATE.split(text)
             if len(runs) == 1:
                 raise
-        if not self._byte_level:
+        if not self._has_every_byte:
             return self._engine.encode("\ufffd".join(runs[::2]))
         encoders = self._engine.encode, self._spell_surrogate
         return np.concatenate([encoders[index % 2](run) for index, run in enumerate(runs)])
@@ -144,6 +164,14 @@ class Vocabulary:
         return ids.ravel()
 
 
+def spell(data: bytes, errors: str) -> str:
+    """Return the text of joined pieces, which may hold halves of surrogate pairs and broken characters."""
+    try:
+        return data.decode(errors="surrogatepass")
+    except UnicodeDecodeError:
+        return data.decode(errors=errors)
+
+
 def file_at(path: Path) -> Path:
     return path / FILE_NAME if path.is_dir() else path
 
@@ -152,6 +180,13 @@ def file_at(path: Path) -> Path:
 def _unpack(packed: bytes) -> Vocabulary:
     # A worker is sent its vocabulary with every job, and must not compile it every time.
     return Vocabulary(zlib.decompress(packed))
+
+
+def _check_length(text: str) -> None:
+    # A character takes one to four bytes, so few texts have to be measured.
+    could_be_too_long = len(text) * (1 if text.isascii() else 4) > MAX_TEXT_BYTES
+    if could_be_too_long and len(text[: MAX_TEXT_BYTES + 1].encode(errors="surrogatepass")) > MAX_TEXT_BYTES:
+        raise ValueError(f"the text is longer than the limit of {MAX_TEXT_BYTES // 2**20} MiB; pass it in parts")
 
 
 def _parts(text: str) -> Iterator[str]:
