@@ -38,8 +38,9 @@ def decode(data: bytes, name: object) -> str:
     """Return `data` as text, without a byte-order mark and with its line endings as they are."""
     from charset_normalizer import from_bytes
 
-    # Left unrestricted, the detector takes short Western files for rare code pages.
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252", "gb18030"]).best()
+    # Left unrestricted, the detector takes short Western files for rare code pages. Left preemptive, it
+    # obeys any "charset=" or "encoding:" that a text happens to mention.
+    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252", "gb18030"], preemptive_behaviour=False).best()
     if match is None:
         raise ValueError(f"{name}: not text in a known encoding; save it as UTF-8")
     return str(match)
