@@ -75,12 +75,16 @@ def molecule(
 
 def identity(x: Any) -> str:
     """Return the canonical isomeric SMILES, which every spelling and file of one molecule shares."""
+    from rdkit import Chem
     from rdkit.rdBase import BlockLogs
 
     from polytoken.tokenizers.molecule import reading
 
     with BlockLogs():
-        return reading.canonical_smiles(reading.read(x))
+        mol = Chem.RemoveHs(reading.read(x))
+        if any(group.GetGroupType() != Chem.STEREO_ABSOLUTE for group in mol.GetStereoGroups()):
+            return Chem.MolToCXSmiles(mol, Chem.SmilesWriteParams(), Chem.CXSmilesFields.CX_ENHANCEDSTEREO)
+        return Chem.MolToSmiles(mol)
 
 
 def scaffold(x: Any) -> str:

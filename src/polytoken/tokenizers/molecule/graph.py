@@ -21,6 +21,7 @@ _BOND = {
     kind: tables.BONDS.index(name.lower() if name.lower() in tables.BONDS else "other")
     for name, kind in Chem.BondType.names.items()
 }
+_OPPOSITE = {1: ((0, 2), (1, 3)), 2: ((0, 1), (2, 3)), 3: ((0, 3), (1, 2))}  # ligands of @SP1, @SP2 and @SP3
 _DOUBLE, _TRIPLE = tables.BONDS.index("double"), tables.BONDS.index("triple")
 
 # What a bond adds to the counts of the atom at one end, by the other end's element and by its own kind.
@@ -45,15 +46,12 @@ class Graph:
 
 def describe(mol: Chem.Mol, *, hydrogens: bool) -> Graph:
     """Return the atoms and bonds of `mol`. Unless `hydrogens`, those bonded to one heavy atom are left out."""
-    # Mapping unbound methods over lists costs a fraction of RDKit's own iterators.
-    atoms = list(map(mol.GetAtomWithIdx, range(mol.GetNumAtoms())))
-    bonds = _bonds(mol)
+    atoms, bonds = atoms_of(mol), bonds_of(mol)
     count = len(atoms)
 
     begin, end, kind, in_ring, stereo = bond_table = np.array(
         [
-            list(map(Chem.Bond.GetBeginAtomIdx, bonds)),
-            list(map(Chem.Bond.GetEndAtomIdx, bonds)),
+            *ends_of(bonds),
             [_BOND[kind] for kind in map(Chem.Bond.GetBondType, bonds)],
             list(map(Chem.Bond.IsInRing, bonds)),
             [0] * len(bonds),
@@ -91,8 +89,17 @@ def describe(mol: Chem.Mol, *, hydrogens: bool) -> Graph:
     return Graph(np.minimum(ids, _LARGEST_ID), source, ends, bond_table[2:], fragments, stereo_groups)
 
 
-def _bonds(mol: Chem.Mol) -> list[Chem.Bond]:
+# Mapping methods over lists costs a fraction of RDKit's own iterators.
+def atoms_of(mol: Chem.Mol) -> list[Chem.Atom]:
+    return list(map(mol.GetAtomWithIdx, range(mol.GetNumAtoms())))
+
+
+def bonds_of(mol: Chem.Mol) -> list[Chem.Bond]:
     return list(map(mol.GetBondWithIdx, range(mol.GetNumBonds())))
+
+
+def ends_of(bonds: list[Chem.Bond]) -> tuple[list[int], list[int]]:
+    return list(map(Chem.Bond.GetBeginAtomIdx, bonds)), list(map(Chem.Bond.GetEndAtomIdx, bonds))
 
 
 def _label_stereo(
@@ -115,10 +122,22 @@ def _label_stereo(
     for i in centres:
         if atoms[i].HasProp("_CIPCode"):
             ids[i, _COLUMN["stereo"]] = _STEREO.get(atoms[i].GetProp("_CIPCode"), 0)
+        elif atoms[i].GetChiralTag() == Chem.ChiralType.CHI_SQUAREPLANAR and atoms[i].GetDegree() == 4:
+            ids[i, _COLUMN["stereo"]] = _square_planar(mol, atoms[i])
     groups = [group for group in mol.GetStereoGroups() if group.GetGroupType() in _STEREO_GROUP]
     for group in groups:
         ids[[atom.GetIdx() for atom in group.GetAtoms()], _COLUMN["stereo group"]] = _STEREO_GROUP[group.GetGroupType()]
     return len(groups)
+
+
+def _square_planar(mol: Chem.Mol, centre: Chem.Atom) -> int:
+    """Return "trans" if two like ligands face each other, and otherwise "cis"."""
+    pairing = _OPPOSITE.get(centre.GetPropsAsDict(True).get("_chiralPermutation"))
+    if pairing is None:
+        return 0
+    ranks = Chem.CanonicalRankAtoms(mol, breakTies=False, includeChirality=False)
+    ligands = [ranks[bond.GetOtherAtomIdx(centre.GetIdx())] for bond in centre.GetBonds()]
+    return _STEREO["trans" if any(ligands[a] == ligands[b] for a, b in pairing) else "cis"]
 
 
 def bond_tokens(graph: Graph) -> tuple[np.ndarray, np.ndarray]:

@@ -28,7 +28,7 @@ BOND_FIELDS = {"bond": 12, "in ring": 2, "bond stereo": 8} | {
 
 WILDCARD = 127
 HYBRIDISATIONS = ("S", "SP", "SP2", "SP3", "SP2D", "SP3D", "SP3D2")  # from 1; 0 for any other
-STEREO = ("R", "S", "r", "s", "E", "Z", "M", "P", "m", "p", "e", "z")  # CIP labels from 1; 0 for none
+STEREO = ("R", "S", "r", "s", "E", "Z", "M", "P", "m", "p", "e", "z", "cis", "trans")  # from 1; 0 for none
 STEREO_GROUPS = ("STEREO_AND", "STEREO_OR")  # from 1; 0 for an absolute centre or none
 BONDS = ("none", "single", "double", "triple", "aromatic", "dative", "other")
 

@@ -7,7 +7,12 @@ import numpy as np
 
 from polytoken.tokenizers.points import space
 
-MAX_POINTS = 2**24
+MAX_POINTS = 2**25
+
+
+def check_count(count: int, what: str = "points") -> None:
+    if count > MAX_POINTS:
+        raise ValueError(f"{count:,} {what} are over the limit of {MAX_POINTS:,}; thin the input or cut it into tiles")
 
 
 @dataclass(frozen=True)
