@@ -13,8 +13,11 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from polytoken.datasets.numbers import is_number
 from polytoken.datasets.tables.records import cells_of
+from polytoken.datasets.tables.workbook import MAX_SHEET_ROWS
 from polytoken.files import suffix, written_whole
 
 if TYPE_CHECKING:
@@ -25,7 +28,7 @@ OUTPUT_SUFFIXES = (*_TEXT_SUFFIXES, ".parquet", ".xlsx")
 
 _FORMULA_START = re.compile(r"\s*[=+\-@＝＋－＠]\s*\S")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = MAX_SHEET_ROWS - 1, 2**14, 2**15 - 1
 
 Columns = list[list[Any]]
 
@@ -47,15 +50,13 @@ def write_table(frame: "pd.DataFrame", path: Path | None) -> None:
     """Write `frame` in the format that the suffix names, or as CSV to standard output for None."""
     check_output(path)
     names = [_text(name) for name in frame.columns]
-    # Going through text keeps a float32 0.1 from becoming 0.10000000149.
-    columns = [
-        cells_of(column.astype(str).astype(float) if column.dtype == "float32" else column)
-        for _, column in frame.items()
-    ]
+    columns = [_cells(column) for _, column in frame.items()]
     if path is None:
         _print(_delimited(names, columns, ","))
         return
     kind = suffix(path)
+    if kind in (".jsonl", ".parquet") and len(set(names)) < len(names):
+        raise ValueError(f"{path}: this format cannot hold two columns of one name; write .csv")
     with written_whole(path) as scratch:
         if kind == ".parquet":
             _write_parquet(names, columns, scratch)
@@ -71,6 +72,12 @@ def write_table(frame: "pd.DataFrame", path: Path | None) -> None:
             # Without a byte-order mark, Excel reads UTF-8 in the local code page.
             data = text.encode("utf-8" if kind == ".jsonl" or text.isascii() else "utf-8-sig")
             scratch.write_bytes(gzip.compress(data, 6, mtime=0) if path.suffix.lower() == ".gz" else data)
+
+
+def _cells(column: "pd.Series") -> list[Any]:
+    if column.dtype == "float32":  # going through text keeps 0.1 from becoming 0.10000000149
+        return cells_of(column.to_numpy().astype(str).astype(float))
+    return [cell.item() if isinstance(cell, np.generic) else cell for cell in cells_of(column)]
 
 
 def _text(cell: Any) -> str:
@@ -150,7 +157,7 @@ def _check_fits_sheet(names: list[str], columns: Columns, path: Path) -> None:
         for name, cell in zip(names, row, strict=True):
             if isinstance(value := _sheet_value(cell), str) and len(value) > _CELL_CHARACTERS:
                 raise ValueError(
-                    f"{path}: row {number} of {name!r} is longer than a cell's {_CELL_CHARACTERS:,} characters; write .csv"
+                    f"{path}: row {number} of {name!r} passes a cell's {_CELL_CHARACTERS:,} characters; write .csv"
                 )
 
 

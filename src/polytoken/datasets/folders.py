@@ -1,5 +1,6 @@
 """Folders of files, and the classes and splits that their layout names."""
 
+import re
 import unicodedata
 import warnings
 from collections import Counter, defaultdict
@@ -15,6 +16,7 @@ _SPLITS = {
     **dict.fromkeys(("valid", "val", "validation", "dev"), "valid"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_SPLIT_ENDING = re.compile(r"[ _-]?(set|data|images|split)$", re.IGNORECASE)  # training_set, test-images
 
 Folders = tuple[str, ...]  # those between the data set's folder and a file
 
@@ -76,13 +78,13 @@ def read_folder(folder: Path | str, suffixes: Collection[str] = ()) -> Table:
 
 
 def _split_at(nest: Folders, level: int) -> str | None:
-    return split_name(nest[level]) if len(nest) > level else None
+    return split_name(_SPLIT_ENDING.sub("", nest[level])) if len(nest) > level else None
 
 
 def _unwrapped(nests: list[Folders]) -> list[Folders]:
     """Look through a folder that holds all the other folders, as an unpacked archive has."""
-    while len(tops := {nest[0] for nest in nests if nest}) == 1 and any(len(nest) > 1 for nest in nests):
-        if split_name(tops.pop()):
+    while len(tops := {nest[:1] for nest in nests if nest}) == 1 and any(len(nest) > 1 for nest in nests):
+        if _split_at(tops.pop(), 0):
             break
         nests = [nest[1:] for nest in nests]
     return nests
@@ -90,11 +92,11 @@ def _unwrapped(nests: list[Folders]) -> list[Folders]:
 
 def _splits_come_first(nests: list[Folders]) -> bool:
     """Tell splits from classes that happen to be called `train` or `test`."""
-    tops = set(map(split_name, {nest[0] for nest in nests if nest}))
+    tops = [_split_at(top, 0) for top in {nest[:1] for nest in nests if nest}]
     if None not in tops:
         return True
     in_class = [len(nest) > 1 for nest in nests if _split_at(nest, 0) == "train"]
-    return len(tops) > 2 and 2 * sum(in_class) > len(in_class)
+    return (len(set(tops)) > 2 or len(tops) == 2) and 2 * sum(in_class) > len(in_class)
 
 
 def _classes_hold_splits(nests: list[Folders]) -> bool:

@@ -18,8 +18,8 @@ _PLAIN_SIGNS = str.maketrans("−–‐‑－＋．，\u00a0\u2009\u202f'’", "
 
 
 def _number_pattern(decimal: str, grouped: str) -> re.Pattern[str]:
-    whole = rf"\d++|(?!0)(?:{grouped}|\d{{1,3}}(?: \d{{3}})+)"
-    return re.compile(rf"[+-]?(?:(?:{whole})(?:[{decimal}]\d*+)?|[{decimal}]\d++)(?:[eE][+-]?\d++)?")
+    plain = rf"(?:\d++(?:[{decimal}]\d*+)?|[{decimal}]\d++)(?:[eE][+-]?\d++)?"
+    return re.compile(rf"[+-]?(?:{plain}|(?!0)(?:{grouped}|\d{{1,3}}(?: \d{{3}})+)(?:[{decimal}]\d*+)?)")
 
 
 _PATTERNS = {
@@ -27,6 +27,7 @@ _PATTERNS = {
     ",": _number_pattern(",", r"\d{1,3}(?:\.\d{3})+"),
 }
 _TO_PYTHON = {".": str.maketrans("", "", ", "), ",": str.maketrans(",", ".", ". ")}
+_OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 
@@ -44,25 +45,30 @@ def parse_numbers(
 ) -> Numbers:
     """Read a column with the decimal mark that most of its values show.
 
-    Where the only marks are in values like `1,234`, `settle` gets that mark and returns the decimal one, or None
-    to refuse the column. `where` names a row in that refusal.
+    Where values like `1,234` leave it open, `settle` gets their mark and returns the decimal one, or None to
+    refuse the column. `where` names a row in that refusal.
     """
-    texts = {cell: _plain(cell) for cell in cells if isinstance(cell, str)}
+    counts = Counter(cell for cell in cells if isinstance(cell, str))
+    texts = {cell: _plain(cell) for cell in counts}
     marks = {cell: _possible_marks(text) for cell, text in texts.items()}
-    votes = Counter(marks[cell] for cell in cells if isinstance(cell, str))
-    decimal: str | None = "," if votes[","] > votes["."] else "."
-    if not votes[","] and not votes["."]:
-        for mark in ".,":
-            doubtful = next((cell for cell, text in texts.items() if mark in text and marks[cell]), None)
-            if doubtful is not None and (decimal := settle(mark)) is None:
-                index = next(i for i, cell in enumerate(cells) if isinstance(cell, str) and cell == doubtful)
-                text = texts[doubtful]
+    votes: Counter[str] = Counter()
+    for cell, count in counts.items():
+        votes[marks[cell]] += count
+    decimal = "," if votes[","] > votes["."] else "."
+    for mark in ".,":
+        doubtful = [cell for cell, text in texts.items() if marks[cell] == ".," and mark in text]
+        proven = any(len(marks[cell]) == 1 and mark in text for cell, text in texts.items())
+        # One mistyped 2,5 must not turn a column of 5.123 into thousands.
+        if not proven and sum(map(counts.__getitem__, doubtful)) > votes[_OTHER_MARK[mark]]:
+            if (settled := settle(mark)) is None:
+                index = next(i for i, cell in enumerate(cells) if isinstance(cell, str) and cell == doubtful[0])
+                text = texts[doubtful[0]]
                 raise ValueError(
-                    f"{where(index)}: {doubtful!r} could be {text.replace(mark, '')} or {text.replace(mark, '.')}0; "
+                    f"{where(index)}: {doubtful[0]!r} could be {text.replace(mark, '')} or {text.replace(mark, '.')}0; "
                     "write the column's numbers in one of these two forms"
                 )
-    assert decimal is not None
-    mixed = bool(votes[","] and votes["."])
+            decimal = settled
+    mixed = votes[_OTHER_MARK[decimal]] > 0
 
     values = np.full(len(cells), np.nan)
     errors = {}
@@ -106,8 +112,10 @@ def _from_text(text: str, marks: str, decimal: str, mixed: bool) -> float:
             return math.nan
         if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
             return math.inf
-        raise ValueError("is not a number")
-    other = "," if decimal == "." else "."
+        # Brackets mean a negative in accounts but an estimate in science, so they are not guessed at.
+        hint = "; put the minus of a negative one in front" if _possible_marks(text.strip("()-")) else ""
+        raise ValueError(f"is not a number{hint}")
+    other = _OTHER_MARK[decimal]
     if decimal not in marks or (mixed and other in marks and other in text):
         raise ValueError(f"does not have the decimal {_MARK_NAMES[decimal]} of the column's other numbers")
     return float(text.translate(_TO_PYTHON[decimal]) if "," in text or " " in text or other in text else text)
@@ -117,7 +125,8 @@ def _from_value(cell: Any) -> float:
     # pandas' missing values are known by name, so that pandas need not be imported.
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
         return math.nan
-    if isinstance(cell, np.complexfloating | np.datetime64 | np.timedelta64 | bytes) or getattr(cell, "ndim", 0):
+    dimensions = getattr(cell, "ndim", 0)
+    if dimensions or isinstance(cell, np.complexfloating | np.datetime64 | np.timedelta64 | bytes):
         raise ValueError("is not a number")
     try:
         return float(cell)

@@ -1,13 +1,13 @@
 """Users' tables, in any common format and as people really save them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from polytoken.datasets.tables.delimited import read_delimited
 from polytoken.datasets.tables.molecules import read_mol2, read_sdf, read_smiles
 from polytoken.datasets.tables.records import from_object, read_json, read_parquet
-from polytoken.datasets.tables.table import MAX_TABLE_BYTES, Table
+from polytoken.datasets.tables.table import MAX_LINES, MAX_TABLE_BYTES, Table
 from polytoken.datasets.tables.workbook import read_workbook
 from polytoken.files import read_bytes, read_text, suffix
 
@@ -28,7 +28,11 @@ def read_table(source: object, expect: Sequence[str] = ()) -> Table:
     `expect` names the columns that must be there. They also tell the header from a title, and settle the
     separator and the sheet.
     """
-    if isinstance(expect, str) or not all(isinstance(name, str) for name in expect):
+    if (
+        isinstance(expect, str)
+        or not isinstance(expect, Collection)
+        or not all(isinstance(name, str) for name in expect)
+    ):
         raise ValueError(f"column names are a list of strings, not {expect!r}")
     if isinstance(source, str | os.PathLike):
         path = Path(source)
@@ -53,6 +57,8 @@ def _read_file(name: str, path: Path, expect: Sequence[str]) -> Table:
     if kind in _WORKBOOK:
         return read_workbook(name, read_bytes(path, MAX_TABLE_BYTES), expect)
     text = read_text(path, MAX_TABLE_BYTES)
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise ValueError(f"{name}: passes the limit of {MAX_LINES:,} lines")
     if kind in _SEPARATORS:
         return read_delimited(name, text, expect, _SEPARATORS[kind])
     if kind in _JSON:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polytoken.datasets.numbers import parse_numbers
+from polytoken.datasets.numbers import is_number, parse_numbers
 from polytoken.datasets.tables.table import Table, build_table, check_size, is_empty, name_key
 
 Row = Sequence[Any]
@@ -48,8 +48,11 @@ def find_header(rows: Sequence[Row], expect: Sequence[str]) -> int:
     found = [names_found(row, expect) for row in head]
     if not any(found):
         return first
-    # A title may be one of the names too, but it is narrower than the table.
-    best = max(range(len(head)), key=lambda index: (found[index], extents[index] >= usual))
+    best = found.index(max(found))
+    # A title may be one of the names too; then the next row with cells has the name and more.
+    below = next((index for index in range(best + 1, len(head)) if extents[index]), best)
+    if found[below] == found[best] and extents[best] == 1 < extents[below] and below > best + 1:
+        best = below
     # One name, far down an unbroken run of full rows, is a value that happens to spell it.
     if found[best] == 1 and best - first > 3 and all(width >= extents[best] for width in extents[best - 4 : best]):
         return first
@@ -78,18 +81,12 @@ def grid_table(
     if not single:
         errors |= {index: "repeats the header" for index, row in enumerate(data) if row == header}
     columns = [[row[position] for row in data] for position in range(width)]
+    if _starts_with_units(columns):
+        errors[0] = "holds units or remarks on the header, not data"
     if _ends_in_summary(columns):
         errors[len(data) - 1] = "holds the totals or means of the rows above it"
 
-    used = [not is_empty(own) or not all(map(is_empty, cells)) for own, cells in zip(header, columns, strict=True)]
-    return build_table(
-        name,
-        [own for own, keep in zip(header, used, strict=True) if keep],
-        [cells for cells, keep in zip(columns, used, strict=True) if keep],
-        errors=dict(sorted(errors.items())),
-        places=places,
-        **fields,
-    )
+    return build_table(name, header, columns, errors=dict(sorted(errors.items())), places=places, **fields)
 
 
 def _warn_of_rows_above(name: str, rows: Sequence[Row], top: int) -> None:
@@ -105,9 +102,12 @@ def _data_places(body: Sequence[Row], keep_gaps: bool) -> Sequence[int]:
     unless the whole file is double-spaced.
     """
     places = [place for place, row in enumerate(body, 1) if extent(row)]
-    if keep_gaps and places and not (len(places) > 1 and places == list(range(2, places[-1] + 1, 2))):
-        return range(1, places[-1] + 1)
-    return places
+    if not keep_gaps or (len(places) > 1 and places == list(range(2, places[-1] + 1, 2))):
+        return places
+    end = places[-1] if places else 0
+    while end < len(body) and body[end] == [""]:  # an empty cell in quotes, as pandas writes it
+        end += 1
+    return range(1, end + 1)
 
 
 def _long_rows(data: Sequence[Row], width: int, named: int) -> dict[int, str]:
@@ -119,10 +119,20 @@ def _long_rows(data: Sequence[Row], width: int, named: int) -> dict[int, str]:
     optional = any(0 < extent(row) < named for row in data)
     usual = most_common(map(len, data))
     return {
-        index: f"has {len(data[index])} cells but the header has {width}; put quotes around a cell that holds a separator"
+        index: f"has {len(data[index])} cells but the header has {width}; put quotes around cells with a separator"
         for index in long
         if extent(data[index]) > named or (optional and len(data[index]) > usual)
     }
+
+
+def _starts_with_units(columns: list[list[Any]]) -> bool:
+    """Return whether the first row has words above columns of numbers, and nothing above the others."""
+    filled = [cells[:HEAD_ROWS] for cells in columns if len(cells) > 2 and not is_empty(cells[0])]
+    worded = [cells for cells in filled if not is_number(str(cells[0]))]
+    if not filled or len(worded) < len(filled):
+        return False
+    below = ([str(cell) for cell in cells[1:] if not is_empty(cell)] for cells in worded if cells[0] != "-")
+    return len(columns) > 1 and all(len(texts) > 1 and all(map(is_number, texts)) for texts in below)
 
 
 def _ends_in_summary(columns: list[list[Any]]) -> bool:
@@ -135,6 +145,7 @@ def _ends_in_summary(columns: list[list[Any]]) -> bool:
         values = parse_numbers(cells, settle=lambda mark: mark).values
         above = values[:-1][~np.isnan(values[:-1])]
         with np.errstate(all="ignore"):
-            if above.any() and np.isclose(values[-1], [above.sum(), above.mean()], rtol=0.01).any():
+            new = above.any() and values[-1] not in above  # a review that reads "average" may well be rated 3
+            if new and np.isclose(values[-1], [above.sum(), above.mean()], rtol=0.01).any():
                 return True
     return False

@@ -102,7 +102,7 @@ def read_smiles(name: str, text: str, expect: Sequence[str]) -> Table:
     words = re.split(r"[\s,;]+", first.strip())
     headed = any("smiles" in name_key(word) for word in words) or names_found(words[:1], expect)
     if headed and (len(words) > 2 or re.search(r"[\t,;]", first)):
-        table = read_delimited(name, "\n".join(lines), expect or words[:1], "\t,; ")
+        table = read_delimited(name, "\n".join([*lines, ""]), expect or words[:1], "\t,; ")
     else:
         rows = [_smiles_cells(line) for line in lines]
         if headed:

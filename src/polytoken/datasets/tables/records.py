@@ -37,7 +37,7 @@ def cells_of(column: Any) -> list[Any]:
 
 def from_columns(name: str, columns: Mapping[Any, Any]) -> Table:
     for own, column in columns.items():
-        if isinstance(column, str | bytes) or not (isinstance(column, Sequence) or getattr(column, "ndim", 0)):
+        if isinstance(column, str | bytes) or not (isinstance(column, Sequence) or getattr(column, "ndim", 0) > 0):
             raise ValueError(f"{name}: column {own!r} must be a list of cells, not {type(column).__name__}")
     lengths = {own: len(column) for own, column in columns.items()}
     if len(set(lengths.values())) > 1:
@@ -52,7 +52,7 @@ def from_records(name: str, records: Sequence[Any], **fields: Any) -> Table:
         for index, record in enumerate(records)
         if not isinstance(record, dict | Mapping)
     }
-    rows = [{} if index in errors else record for index, record in enumerate(records)]
+    rows: list[Mapping[Any, Any]] = [{} if index in errors else record for index, record in enumerate(records)]
     names = dict.fromkeys(key for row in rows for key in row)
     check_size(name, len(rows), len(names))
     table = build_table(
@@ -76,9 +76,9 @@ def read_json(name: str, text: str, lines_expected: bool) -> Table:
     if isinstance(document, dict):
         return from_records(name, [document]) if lines_expected else _from_document(name, document)
     first = lines[places[0] - 1].strip()
-    if isinstance(document, ValueError) and (not lines_expected or first == "{" or first.startswith("[")):
-        if not isinstance(_decode(first), dict):
-            raise ValueError(f"{name}: {document}")
+    one_document = not lines_expected or first == "{" or first.startswith("[")
+    if isinstance(document, ValueError) and one_document and not isinstance(_decode(first), dict):
+        raise ValueError(f"{name}: {document}")
     return from_records(name, [_decode(lines[place - 1].rstrip()) for place in places], places=places)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from polytoken.datasets.numbers import Numbers, parse_numbers, shown_marks
 
 MAX_TABLE_BYTES = 2**30
+MAX_LINES = 5 * 10**7
 MAX_CELLS = 10**8
 
 
@@ -62,7 +63,7 @@ class Table:
         """Read a column as numbers. A row that could not be read is an error here too."""
         cells = [None if index in self.errors else cell for index, cell in enumerate(self.column(name))]
         numbers = parse_numbers(
-            cells, lambda mark: self._decimal_mark(mark, cells), lambda index: f"{self.where(index)}, column {name!r}"
+            cells, lambda mark: self._decimal_mark(mark, name), lambda index: f"{self.where(index)}, column {name!r}"
         )
         numbers.blank[list(self.errors)] = False
         numbers.errors.update(self.errors)
@@ -73,9 +74,10 @@ class Table:
             raise ValueError(f"a column name is a string, not {name!r}")
         return [name] if name in self.columns else [own for own in self.columns if name_key(own) == name_key(name)]
 
-    def _decimal_mark(self, mark: str, cells: list[Any]) -> str | None:
+    def _decimal_mark(self, mark: str, name: str) -> str | None:
         """Settle values like `1,234` or `1.234`, written with `mark`, from the rest of the table."""
-        marks = set().union(*(shown_marks(column[:1000]) for column in self.columns.values()))
+        cells = self.column(name)
+        marks = set().union(*(shown_marks(other[:1000]) for other in self.columns.values() if other is not cells))
         shown = marks.pop() if len(marks) == 1 else None
         if self.separator == ";":
             return shown or ("," if mark == "," else None)
@@ -87,11 +89,15 @@ class Table:
 
 
 def build_table(name: str, names: Iterable[object], columns: Iterable[list[Any]], **fields: Any) -> Table:
-    """Make a table, giving a name of its own to each unnamed or repeated column."""
-    given = [f"column {number}" if is_empty(own) else str(own) for number, own in enumerate(names, 1)]
-    counts = Counter(given)
+    """Make a table, giving a name of its own to each repeated column and each unnamed one that has cells."""
+    given = [
+        (number, f"column {number}" if is_empty(own) else str(own), cells)
+        for number, (own, cells) in enumerate(zip(names, columns, strict=True), 1)
+        if not is_empty(own) or not all(map(is_empty, cells))
+    ]
+    counts = Counter(own for _, own, _ in given)
     named: dict[str, list[Any]] = {}
-    for number, (own, cells) in enumerate(zip(given, columns, strict=True), 1):
+    for number, own, cells in given:
         unique = own
         while unique in named or (unique != own and unique in counts):
             unique = f"{unique} ({number})"

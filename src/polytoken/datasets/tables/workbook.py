@@ -12,6 +12,8 @@ from polytoken.datasets.tables.table import MAX_TABLE_BYTES, Table, check_size, 
 
 Sheet = list[list[Any]]
 
+MAX_SHEET_ROWS = 2**20
+
 # XML has no control characters, so a workbook spells a carriage return as _x000D_.
 _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
@@ -69,7 +71,9 @@ def _read_sheets(data: bytes) -> dict[str, Sheet]:
             row = [_value(cell) for cell in cells]
             rows.append(row[: extent(row)])
             widest, filled = max(widest, len(rows[-1])), filled + bool(rows[-1])
-            check_size(f"sheet {sheet.title!r}", max(filled, len(rows) // 100), max(widest, 1))
+            check_size(f"sheet {sheet.title!r}", filled, widest)
+            if len(rows) > MAX_SHEET_ROWS:
+                raise ValueError(f"sheet {sheet.title!r} passes Excel's limit of {MAX_SHEET_ROWS:,} rows")
         if formulas:
             results = results or load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             _fill_in_results(rows, results[sheet.title])
