@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tokenizers
 import torch
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -39,10 +40,11 @@ def spelt(text, **options):
 
 
 def hub(name):
-    try:
-        return load_vocabulary(name)
-    except OSError:
-        pytest.skip("needs the Hugging Face hub")
+    try:  # one request, since a download keeps retrying for half a minute
+        get_hf_file_metadata(hf_hub_url(name, "tokenizer.json"), timeout=3)
+    except Exception as error:
+        pytest.skip(f"needs the Hugging Face hub ({type(error).__name__})")
+    return load_vocabulary(name)
 
 
 def foreign(tmp_path, model, specials=(), **parts):
@@ -73,6 +75,7 @@ def test_token_set_and_layout(small):
 def test_empty_text_is_the_start_token():
     tokens = pt.tokenize("text", "")
     assert (tokens.ids.tolist(), tokens.source.tolist()) == ([[load_vocabulary().start]], [[0, 0]])
+    assert tokens.labels == ["<start>"]
 
 
 @given(TEXTS)

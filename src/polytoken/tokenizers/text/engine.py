@@ -17,20 +17,20 @@ class Engine:
         from tokenizers import Tokenizer
 
         self._disguise = uuid.uuid4().hex
-        plain = _disguise_special_tokens(spec, self._disguise) | dict.fromkeys(
-            ("post_processor", "padding", "truncation")
-        )
         self._compiled = hasattr(Tokenizer, "compile")
         try:
-            tokenizer: Any = Tokenizer.from_str(json.dumps(plain))
+            unwanted = dict.fromkeys(("post_processor", "padding", "truncation"))
+            tokenizer: Any = Tokenizer.from_str(json.dumps(_disguise_special_tokens(spec, self._disguise) | unwanted))
             self._tokenizer = tokenizer.compile() if self._compiled else tokenizer
         except Exception as error:  # 0.x raises nothing narrower
             raise ValueError(f"not a usable tokenizer.json ({error})") from error
 
     def encode(self, text: str) -> np.ndarray:
-        if self._compiled:
-            return np.from_dlpack(self._tokenizer.encode(text).ids_dlpack).astype(np.int32)
-        return np.array(self._tokenizer.encode(text).ids, np.int32)
+        try:
+            encoding = self._tokenizer.encode(text)
+        except Exception as error:
+            raise ValueError(f"the tokenizer.json cannot encode this text ({error})") from error
+        return (np.from_dlpack(encoding.ids_dlpack) if self._compiled else np.array(encoding.ids)).astype(np.int32)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False).replace(self._disguise, "")

@@ -1,17 +1,16 @@
 """Where in a text each token came from, worked out from its pieces: `tokenizers` 1.x gives no offsets."""
 
 import unicodedata
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from polytoken.tokenizers.text.vocabulary import spell
+from polytoken.tokenizers.text.vocabulary import join, spell
 
 
-def character_spans(text: str, pieces: Sequence[bytes]) -> np.ndarray:
+def character_spans(text: str, pieces: np.ndarray) -> np.ndarray:
     """Return each piece's [start, stop) in `text`, [N, 2]. The pieces of one character share its span."""
-    data = b"".join(pieces)
+    data = join(pieces)
     lengths = np.fromiter(map(len, pieces), np.int32, len(pieces))
     stops = lengths.cumsum(dtype=np.int32)
     spans = np.stack([stops - lengths, stops], axis=1)

@@ -69,7 +69,8 @@ def unknown_id(spec: Spec) -> int | None:
 def _has_byte_level(step: Spec | None) -> bool:
     if step is None:
         return False
-    return step["type"] == "ByteLevel" or any(map(_has_byte_level, step.get("pretokenizers", step.get("decoders", []))))
+    inner = step.get("pretokenizers") or step.get("decoders") or []
+    return step["type"] == "ByteLevel" or any(map(_has_byte_level, inner))
 
 
 def _spell(piece: bytes) -> str:

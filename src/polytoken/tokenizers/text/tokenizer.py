@@ -26,16 +26,12 @@ def text(x: str | Path, *, vocab: VocabularyLike = None) -> TokenSet:
     ids = vocabulary.encode(content)
     if not len(ids):
         ids = np.array([vocabulary.start], np.int32)
-
-    def pieces() -> list[bytes]:
-        return [vocabulary.piece(id) for id in ids.tolist()]
-
     return TokenSet(
         domain="text",
         ids=torch.from_numpy(ids[:, None]),
         positions=torch.from_numpy(np.arange(len(ids), dtype=np.int32)[:, None]),
-        source=lambda: torch.from_numpy(character_spans(content, pieces())),
-        labels=lambda: [piece.decode(errors="backslashreplace") or "<start>" for piece in pieces()],
+        source=lambda: torch.from_numpy(character_spans(content, vocabulary.pieces(ids))),
+        labels=lambda: vocabulary.labels(ids),
     )
 
 

@@ -1,5 +1,6 @@
 """`Vocabulary`: a frozen mapping between text and ids."""
 
+import io
 import json
 import re
 import warnings
@@ -97,10 +98,17 @@ class Vocabulary:
     def decode(self, ids: Any) -> str:
         """Return the text of `ids`, [N] or [N, 1]. Control ids give nothing, and a broken character gives U+FFFD."""
         ids = self._checked(ids)
-        ids = ids[ids < self.start].tolist()
         if not self._byte_level:
-            return self._engine.decode(ids)
-        return spell(b"".join(map(self._pieces.__getitem__, ids)), errors="replace")
+            return self._engine.decode(ids[ids < self.start].tolist())
+        return spell(join(self._piece_table[ids]), errors="replace")
+
+    def pieces(self, ids: Any) -> np.ndarray:
+        """Return `piece` of each id, as an [N] array of objects."""
+        return self._piece_table[self._checked(ids)]
+
+    def labels(self, ids: Any) -> list[str]:
+        """Return each id as a person would read it: its text, with escapes for parts of a character."""
+        return self._label_table[self._checked(ids)].tolist()
 
     def piece(self, id: int) -> bytes:
         """Return the bytes that one id stands for; none for a control id."""
@@ -131,6 +139,15 @@ class Vocabulary:
         return Engine(json.loads(self.tokenizer_json))
 
     @cached_property
+    def _piece_table(self) -> np.ndarray:
+        return np.array(self._pieces + [b""] * len(CONTROLS), object)
+
+    @cached_property
+    def _label_table(self) -> np.ndarray:
+        texts = [piece.decode(errors="backslashreplace") for piece in self._pieces]
+        return np.array(texts + [f"<{name}>" for name in CONTROLS], object)
+
+    @cached_property
     def _has_every_byte(self) -> bool:
         return self._byte_level and sum(len(piece) == 1 for piece in set(self._pieces)) == 256
 
@@ -143,7 +160,7 @@ class Vocabulary:
     def _encode_part(self, text: str) -> np.ndarray:
         try:
             return self._engine.encode(text)
-        except (TypeError, UnicodeEncodeError):  # half of a surrogate pair, which Rust cannot hold
+        except ValueError:  # perhaps half of a surrogate pair, which Rust cannot hold
             runs = SURROGATE.split(text)
             if len(runs) == 1:
                 raise
@@ -161,7 +178,13 @@ class Vocabulary:
             raise ValueError(f"expected integer ids, [N] or [N, 1], not {list(ids.shape)} {ids.dtype}")
         if ids.size and not 0 <= ids.min() <= ids.max() < self.size:
             raise ValueError(f"ids of this vocabulary run from 0 to {self.size - 1}, not {ids.min()} to {ids.max()}")
-        return ids.ravel()
+        return ids.ravel() if ids.size else np.empty(0, np.int32)
+
+
+def join(pieces: Iterable[bytes]) -> bytes:
+    stream = io.BytesIO()
+    stream.writelines(pieces)  # `bytes.join` takes 80 bytes of memory for each piece
+    return stream.getvalue()
 
 
 def spell(data: bytes, errors: str) -> str:
@@ -183,9 +206,10 @@ def _unpack(packed: bytes) -> Vocabulary:
 
 
 def _check_length(text: str) -> None:
-    # A character takes one to four bytes, so few texts have to be measured.
-    could_be_too_long = len(text) * (1 if text.isascii() else 4) > MAX_TEXT_BYTES
-    if could_be_too_long and len(text[: MAX_TEXT_BYTES + 1].encode(errors="surrogatepass")) > MAX_TEXT_BYTES:
+    size = len(text)
+    if not text.isascii() and size <= MAX_TEXT_BYTES < 4 * size:  # a character takes one to four bytes
+        size = len(text.encode(errors="surrogatepass"))
+    if size > MAX_TEXT_BYTES:
         raise ValueError(f"the text is longer than the limit of {MAX_TEXT_BYTES // 2**20} MiB; pass it in parts")
 
 
