@@ -88,10 +88,12 @@ def _tensor(data: Any, name: str) -> Tensor | None:
             raise ValueError(f"{name} is {list(value.shape)}; the limit is {MAX_FEATURES:,} values")
         value = value.detach().to_dense()
         value = (value.float() if value.dtype == torch.bfloat16 else value).cpu().numpy()
-    array = np.array(value)
+    array = np.array(value, order="C")
     if array.dtype.kind not in "biuf" or array.ndim == 0:
         raise ValueError(f"{name} must be an array of real numbers, not {value!r:.60}")
-    return torch.from_numpy(array.astype(np.int64) if array.dtype.kind == "u" else array)
+    if array.dtype not in (np.float32, np.bool_):
+        array = array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
+    return torch.from_numpy(array)
 
 
 def _rows(data: Any, name: str) -> Tensor | None:
