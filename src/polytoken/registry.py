@@ -37,6 +37,13 @@ class Layout:
     window: int | None = None  # a token sees this many tokens on each side; None for all
     encoder: str | None = "default"  # a built-in encoder's name; None where the domain brings its own
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: tuple(value) for name, value in vars(self).items() if isinstance(value, list)})
+        if len(self.relations) > MAX_RELATIONS:
+            raise ValueError(f"a domain may declare {MAX_RELATIONS} relations, not {len(self.relations)}")
+        if self.window is not None and self.window < 1:
+            raise ValueError(f"window must be at least 1, not {self.window}")
+
     @property
     def sequential(self) -> bool:
         """Whether tokens are plain ordered ids, the only kind that is read causally and generated."""
@@ -57,13 +64,17 @@ class Domain:
         return list(inspect.signature(self.tokenizer).parameters.values())[1:]
 
     @cached_property
+    def option_names(self) -> list[str]:
+        return [p.name for p in self._parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+
+    @cached_property
     def defaults(self) -> dict[str, Any]:
         return {p.name: p.default for p in self._parameters if p.default is not p.empty}
 
     def resolve(self, options: Options) -> dict[str, Any]:
         """Return `options` with every default filled in."""
         if options and not any(p.kind is p.VAR_KEYWORD for p in self._parameters):
-            known = [p.name for p in self._parameters]
+            known = self.option_names
             for option in options:
                 if option not in known:
                     raise OptionError(f"{self.name} has no option {option!r}; it has: {', '.join(known) or 'none'}")
@@ -71,11 +82,7 @@ class Domain:
 
     def layout(self, options: Options | None = None) -> Layout:
         resolved = self.resolve(options or {})
-        values = {name: value(resolved) if callable(value) else value for name, value in self.declared.items()}
-        layout = Layout(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})
-        if len(layout.relations) > MAX_RELATIONS:
-            raise ValueError(f"{self.name} declares {len(layout.relations)} relations; the limit is {MAX_RELATIONS}")
-        return layout
+        return Layout(**{name: value(resolved) if callable(value) else value for name, value in self.declared.items()})
 
 
 _DOMAINS: dict[str, Domain] = {}

@@ -1,0 +1,3 @@
+from polytoken.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""The `polytoken` command. Each subcommand parses, calls the Python API and prints; it imports torch only when run."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from polytoken.cli.apply import embed, predict
+from polytoken.cli.demo import demo
+from polytoken.cli.inspect import inspect
+from polytoken.cli.train import train
+
+app = typer.Typer(
+    help="Text, code, images, 3D shapes and molecules as token sets, read by one Transformer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo, inspect, train, predict, embed):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        try:
+            app(arguments, prog_name="polytoken")
+        except (ValueError, OSError, ModuleNotFoundError) as error:
+            named_file = isinstance(error, OSError) and error.filename
+            print(f"error: {error.filename}: {error.strerror}" if named_file else f"error: {error}", file=sys.stderr)  # type: ignore[union-attr]
+            sys.exit(1)

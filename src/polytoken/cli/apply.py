@@ -1,0 +1,67 @@
+"""`polytoken predict` and `polytoken embed`."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import polytoken
+from polytoken.cli.options import Device, Quiet, Workers
+from polytoken.files import written_whole
+
+RunFolder = Annotated[Path, typer.Argument(help="The folder that `train` wrote.")]
+Data = Annotated[Path, typer.Argument(help="A table, a folder of files, or one file.")]
+
+
+def predict(
+    run: RunFolder,
+    data: Data,
+    out: Annotated[Path | None, typer.Option(help=".csv, .tsv, .jsonl, .parquet or .xlsx. By default printed.")] = None,
+    device: Device = None,
+    workers: Workers = None,
+    quiet: Quiet = False,
+) -> None:
+    """Add a prediction to each row of a table or each file of a folder."""
+    from polytoken.datasets.export import check_output, write_table
+
+    check_output(out)
+    if out is not None and out.exists() and out.samefile(data):
+        raise ValueError(f"{out} is the input; write the predictions to another file")
+    frame = polytoken.load(run, device=device).predict(data, workers=workers, quiet=quiet)
+    write_table(frame, out)
+    _report_errors(data, list(frame["error"]))
+
+
+def embed(
+    run: RunFolder,
+    data: Data,
+    out: Annotated[Path, typer.Option(help="A .npz file with the arrays vectors, source and error.")],
+    device: Device = None,
+    workers: Workers = None,
+    quiet: Quiet = False,
+) -> None:
+    """Write a vector for each row of a table or each file of a folder."""
+    import numpy as np
+
+    if out.suffix.lower() != ".npz":
+        raise ValueError(f"{out}: name the output .npz")
+    table, vectors, errors = polytoken.load(run, device=device).embed_table(data, workers=workers, quiet=quiet)
+    sources = np.array([table.where(row) for row in range(len(table))], dtype=str)
+    with written_whole(out) as scratch, scratch.open("wb") as stream:
+        # An array of strings pads each to the longest, and compression takes that back.
+        np.savez_compressed(
+            stream, vectors=vectors, source=sources, error=np.array([e or "" for e in errors], dtype=str)
+        )
+    _report_errors(data, errors)
+
+
+def _report_errors(data: Path, errors: Sequence[str | None]) -> None:
+    if causes := [error for error in errors if error]:
+        message = (
+            f"{data}: {len(causes):,} of {len(errors):,} rows could not be read; see `error`. The first: {causes[0]}"
+        )
+        if len(causes) == len(errors):
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=1)

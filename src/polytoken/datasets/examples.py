@@ -1,0 +1,120 @@
+"""From a table's rows to token sets, the same way in training and in prediction."""
+
+import datetime
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from polytoken.registry import Options, get_domain, try_tokenize
+from polytoken.tokens import TokenSet
+
+if TYPE_CHECKING:
+    from polytoken.datasets.tables import Table
+
+# Starting a worker takes about as long as importing torch, so workers are used only for longer jobs.
+_TRIAL_SECONDS, _WORTH_WORKERS_SECONDS = 2.0, 10.0
+
+
+@dataclass(frozen=True)
+class Example:
+    sets: Sequence[TokenSet]
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))  # [targets], see `Target.encode`
+
+    def __len__(self) -> int:
+        return sum(map(len, self.sets))
+
+
+@dataclass(frozen=True)
+class Input:
+    column: str
+    domain: str
+    files: bool  # whether a text cell names a file, from the table's own folder
+
+    def cells(self, table: "Table") -> list[Any]:
+        """Return what to tokenize for each row; None where the cell is empty."""
+        return [self._content(cell, table.folder) for cell in table.column(self.column)]
+
+    def _content(self, cell: Any, folder: Path) -> Any:
+        if isinstance(cell, str):
+            if not cell.strip():
+                return None
+            return folder / cell.strip().replace("\\", "/") if self.files else cell
+        if isinstance(cell, float) and math.isnan(cell):
+            return None
+        if self.domain == "text" and isinstance(cell, int | float | datetime.date | datetime.time):
+            return str(cell)  # a spreadsheet types a cell that holds only "2024"
+        return cell
+
+
+@dataclass(frozen=True)
+class Reader:
+    inputs: tuple[Input, ...]
+    options: Mapping[str, Options]  # by domain, every default filled in
+    # By domain: whether every training input had coords (True) or none did (False). Absent for a mix.
+    placed: Mapping[str, bool] = field(default_factory=dict)
+
+    def read(self, table: "Table", workers: int | None = None) -> Iterator[list[TokenSet] | str]:
+        """Yield each row's token sets, or why it has none."""
+        columns = [self._read_column(spec, spec.cells(table), workers) for spec in self.inputs]
+        for row, results in enumerate(zip(*columns, strict=True)):
+            causes = [result for result in results if isinstance(result, str)]
+            yield table.errors.get(row) or "; ".join(causes) or self.conform(results)
+
+    def fitted(self, train: Sequence[Example]) -> "Reader":
+        """Return a reader that gives a model trained on `train` only what it has learnt to read."""
+        found: dict[str, set[bool]] = {domain: set() for domain in self.options}
+        for example in train:
+            for tokens in example.sets:
+                found[tokens.domain].add(tokens.coords is not None)
+        return replace(self, placed={domain: kinds.pop() for domain, kinds in found.items() if len(kinds) == 1})
+
+    def conform(self, sample: Sequence[TokenSet]) -> list[TokenSet] | str:
+        """Match a sample to the training data in having coords or not, or say why it cannot be."""
+        conformed = []
+        for tokens in sample:
+            placed = self.placed.get(tokens.domain)
+            if placed and tokens.coords is None:
+                return "has no 3D coordinates, and every training input had them"
+            if placed is False and tokens.coords is not None:
+                # A molecule's features describe its 3D surroundings; the weights that read them were never trained.
+                features = None if tokens.domain == "molecule" else tokens.features
+                tokens = tokens.replace(coords=None, origin=None, features=features)
+            conformed.append(tokens)
+        return conformed
+
+    def _read_column(self, spec: Input, cells: list[Any], workers: int | None) -> Iterator[TokenSet | str]:
+        results = _tokenize_all(spec.domain, [x for x in cells if x is not None], self.options[spec.domain], workers)
+        for cell in cells:
+            result = "is empty" if cell is None else next(results)
+            if isinstance(result, TokenSet):
+                yield result
+            else:
+                yield f"{spec.column}: {result}" if cell is None or len(self.inputs) > 1 else str(result)
+
+
+def table_input(column: str, domain: str) -> Input:
+    return Input(column, domain, files=not get_domain(domain).written)
+
+
+def _tokenize_all(
+    domain: str, inputs: list[Any], options: Options, workers: int | None
+) -> Iterator[TokenSet | Exception]:
+    """Tokenize in `workers` processes. For None, start in this one and call in all cores if the job proves long."""
+    done, spent = 0, 0.0
+    if workers is None:
+        from joblib import cpu_count
+
+        workers, serial = cpu_count(), try_tokenize(domain, inputs, options)
+        while done < len(inputs) and (spent < _TRIAL_SECONDS or spent * len(inputs) < _WORTH_WORKERS_SECONDS * done):
+            start = time.perf_counter()
+            result = next(serial)
+            spent += time.perf_counter() - start if done else 0  # the first one imports the domain's library
+            done += 1
+            yield result
+    if done < len(inputs):
+        yield from try_tokenize(domain, inputs[done:], options, workers)

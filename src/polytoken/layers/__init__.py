@@ -1,0 +1,1 @@
+"""The parts of a Transformer block. They know no domain."""

@@ -1,0 +1,52 @@
+"""The shape of the backbone, and its presets."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneConfig:
+    depth: int
+    width: int
+    heads: int
+    kv_heads: int | None = None  # fewer than `heads` for grouped keys and values
+    hidden: int | None = None  # the feed-forward width; by default as many weights as a 4x ReLU layer
+    qk_norm: bool = False
+    rope_base: float = 10_000.0
+    dropout: float = 0.0  # on the residual branches
+    checkpointing: bool = False  # recompute each block in the backward pass, to save memory
+
+    def __post_init__(self) -> None:
+        sizes = (self.depth, self.width, self.heads, self.key_heads, self.hidden_width)
+        if not all(isinstance(size, int) and size > 0 for size in sizes):
+            raise ValueError("depth, width, heads, kv_heads and hidden must be positive whole numbers")
+        if self.width % (2 * self.heads):
+            raise ValueError(f"width {self.width} must be a multiple of twice the {self.heads} heads")
+        if self.heads % self.key_heads:
+            raise ValueError(f"heads {self.heads} must be a multiple of kv_heads {self.kv_heads}")
+        if not 0 <= self.dropout < 1:
+            raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout}")
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def key_heads(self) -> int:
+        return self.heads if self.kv_heads is None else self.kv_heads
+
+    @property
+    def hidden_width(self) -> int:
+        return 64 * -(-self.width // 24) if self.hidden is None else self.hidden
+
+
+PRESETS = {
+    "tiny": BackboneConfig(depth=4, width=128, heads=4),
+    "small": BackboneConfig(depth=6, width=512, heads=8),
+    "base": BackboneConfig(depth=12, width=768, heads=12),
+}
+
+
+def get_preset(name: str) -> BackboneConfig:
+    if name not in PRESETS:
+        raise ValueError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
+    return PRESETS[name]

@@ -1,0 +1,1 @@
+"""The backbone, the model around it, its heads and generation."""

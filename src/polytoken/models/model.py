@@ -1,0 +1,201 @@
+"""Encoders, backbone and heads as one module."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from polytoken.batch import Batch, Content, Structure
+from polytoken.encoders import create_encoder
+from polytoken.encoders.resampler import Resampler
+from polytoken.encoders.tables import TableEncoder
+from polytoken.kernels import bucket
+from polytoken.kernels.transfer import upload
+from polytoken.layers.config import BackboneConfig, get_preset
+from polytoken.models.backbone import Backbone, locality
+from polytoken.models.heads import POOLINGS, SampleHead, pool
+from polytoken.models.planning import plan
+from polytoken.models.regrouping import coarsened, resampled
+from polytoken.registry import Layout, Options, get_domain
+from polytoken.tokens import MAX_RELATIONS
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    backbone: BackboneConfig
+    layouts: Mapping[str, Layout]  # by domain
+    outputs: Mapping[str, int] = field(default_factory=dict)  # each head's name and its count of classes or values
+    latents: Mapping[str, int] = field(default_factory=dict)  # the domains to resample, and to how many tokens
+    pooling: str = "mean"
+    causal: bool = False  # ordered ids see only what precedes them; other sets are still seen whole
+
+    def __post_init__(self) -> None:
+        if not self.layouts:
+            raise ValueError("a model needs at least one domain")
+        if self.pooling not in POOLINGS:
+            raise ValueError(f"unknown pooling {self.pooling!r}; choose from {', '.join(POOLINGS)}")
+        for domain, count in self.latents.items():
+            if domain not in self.layouts or count < 1:
+                raise ValueError(f"latents must give some of {', '.join(self.layouts)} a count of at least 1")
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "ModelConfig":
+        layouts = {name: Layout(**layout) for name, layout in stored["layouts"].items()}
+        return cls(**{**stored, "backbone": BackboneConfig(**stored["backbone"]), "layouts": layouts})
+
+
+@dataclass(frozen=True)
+class Output:
+    tokens: Tensor  # [T', D]
+    pooled: Tensor  # [B, D]
+    answers: dict[str, Tensor]  # each head's [B, outputs]
+    source: Tensor  # [T'] on the host: each row's token in the batch, -1 for a latent
+    lengths: Tensor  # [B] on the host: each sample's count of rows
+
+    def select(self, start: int, stop: int) -> "Output":
+        """Return the output of the samples from `start` to `stop`."""
+        samples = slice(start, stop)
+        rows = slice(int(self.lengths[:start].sum()), int(self.lengths[:stop].sum()))
+        answers = {name: answer[samples] for name, answer in self.answers.items()}
+        return Output(self.tokens[rows], self.pooled[samples], answers, self.source[rows], self.lengths[samples])
+
+
+class Model(nn.Module):
+    """Reads a `Batch` of any mix of its domains."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        shape = config.backbone
+        # Lists in the order of the config, since a domain or target may be named `type` or `a.b`.
+        self.encoders = nn.ModuleList(create_encoder(*named, shape.width) for named in config.layouts.items())
+        self.resamplers = nn.ModuleList(Resampler(shape, count) for count in config.latents.values())
+        self.relation_bias = nn.ParameterList(_starting_bias(layout, shape) for layout in config.layouts.values())
+        self.backbone = Backbone(shape)
+        self.coarse_gain = nn.Parameter(torch.full((shape.width,), 0.1))
+        self.heads = nn.ModuleList(SampleHead(shape.width, size) for size in config.outputs.values())
+        self.bucketed = False  # pad to a few sizes, so that compiled blocks meet few shapes
+
+    @property
+    def device(self) -> torch.device:
+        return self.coarse_gain.device
+
+    def forward(self, batch: Batch) -> Output:
+        if not isinstance(batch, Batch):
+            raise ValueError(f"a model reads a Batch, not a {type(batch).__name__}: call pack([tokens]) first")
+        x, structure, source = self._encode(batch)
+        tokens = self._read(x, structure)
+        pooled = pool(tokens, structure.sample_lengths, self.config.pooling)
+        answers = {name: head(pooled) for name, head in zip(self.config.outputs, self.heads, strict=True)}
+        return Output(tokens, pooled, answers, torch.from_numpy(source), torch.from_numpy(structure.sample_lengths))
+
+    def next_token_table(self, domain: str) -> Tensor:
+        """Return the next-token head [vocabulary, D], which is the domain's own table: logits are `tokens @ head.T`."""
+        encoder = self._encoder(domain)
+        if not (self.config.layouts[domain].sequential and isinstance(encoder, TableEncoder)):
+            raise ValueError(f"{domain} tokens are not plain ordered ids, so they have no next token")
+        assert encoder.table is not None
+        return encoder.table
+
+    def _encoder(self, domain: str) -> nn.Module:
+        names = list(self.config.layouts)
+        if domain not in names:
+            raise ValueError(f"this model has no encoder for {domain!r}; it reads {', '.join(names)}")
+        return self.encoders[names.index(domain)]
+
+    def _encode(self, batch: Batch) -> tuple[Tensor, Structure, np.ndarray]:
+        """Return the backbone's input [T', D], its structure, and each row's token in the batch."""
+        before = batch.structure
+        structure, source = before, np.arange(before.ends[-1])
+        resamplers = dict(zip(self.config.latents, self.resamplers, strict=True))
+        if resamplers.keys() & batch.contents.keys():
+            structure, source = resampled(before, self.config.latents)
+        parts, rows = [], []
+        for domain, content in batch.contents.items():
+            encoder = self._encoder(domain)
+            _check_content(domain, content, self.config.layouts[domain])
+            content = content.to(self.device)
+            x = encoder(content).to(self.coarse_gain.dtype)
+            members = np.array([name == domain for name in before.domains])
+            if domain in resamplers:
+                positions = upload(before.positions[before.per_token(members)], self.device)
+                x = resamplers[domain](x, before.lengths[members], positions)
+            parts.append(x)
+            rows.append(np.flatnonzero(structure.per_token(members)))
+        if len(parts) == 1:
+            return parts[0], structure, source
+        return torch.cat(parts).index_select(0, upload(np.concatenate(rows).argsort(), self.device)), structure, source
+
+    def _read(self, x: Tensor, structure: Structure) -> Tensor:
+        layouts, count = self.config.layouts, len(x)
+        size = bucket(count) if self.bucketed else None
+        attention_plan, positions = plan(structure, layouts, self.config.causal, self.device, size)
+        # An absent domain's bias gets no gradient at all, not a zero one that Adam's momentum would act on.
+        tables = [
+            b if name in structure.domains else b.detach() for name, b in zip(layouts, self.relation_bias, strict=True)
+        ]
+        x = x if size is None else nn.functional.pad(x, (0, 0, 0, size - count))
+        tokens = self.backbone(x, attention_plan, positions, torch.stack(tables, 1))[:count]
+
+        # Windows see only nearby tokens. The same backbone reads a scene again at coarser levels, until it is seen whole.
+        if coarse := coarsened(structure, layouts):
+            pooled, rows, sizes = coarse
+            index = upload(rows, self.device)
+            context = self._read(pool(tokens.index_select(0, index), sizes), pooled) * self.coarse_gain
+            spread = context.index_select(0, upload(np.arange(len(sizes)).repeat(sizes), self.device))
+            tokens = tokens.index_add(0, index, spread)
+        return tokens
+
+
+def _starting_bias(layout: Layout, shape: BackboneConfig) -> Tensor:
+    nearness = torch.zeros(MAX_RELATIONS)
+    nearness[: len(layout.nearness)] = torch.tensor(layout.nearness)
+    return (locality(shape.heads)[:, None] * nearness).repeat(shape.depth, 1, 1)  # [depth, H, 16]
+
+
+def _check_content(domain: str, content: Content, layout: Layout) -> None:
+    """Refuse tokens made with other options than the model's: they would read the wrong rows of its tables."""
+    advice = "tokenize with the options that the model was made for"
+    least, greatest = content.id_bounds
+    if len(greatest) != len(layout.id_sizes):
+        raise ValueError(f"{domain} tokens have {len(greatest)} id fields, not {len(layout.id_sizes)}; {advice}")
+    if least < 0 or any(top >= size for top, size in zip(greatest, layout.id_sizes, strict=True)):
+        raise ValueError(f"{domain} ids run from {least} to {list(greatest)}, past {list(layout.id_sizes)}; {advice}")
+    if content.features is not None and layout.feature_shape not in ((-1,), content.features.shape[1:]):
+        found = tuple(content.features.shape[1:])
+        raise ValueError(f"{domain} features have shape {found}, not {layout.feature_shape}; {advice}")
+
+
+def create_model(
+    preset: str = "tiny",
+    domains: Iterable[str] | Mapping[str, Options] = ("text", "code", "image", "points", "molecule"),
+    *,
+    outputs: Mapping[str, int] | None = None,
+    latents: Mapping[str, int] | None = None,
+    pooling: str = "mean",
+    causal: bool = False,
+    **backbone: Any,
+) -> Model:
+    """Make an untrained model.
+
+    `domains` lists names, or maps each to the options that its inputs are tokenized with.
+    `backbone` overrides fields of the preset's `BackboneConfig`; for the rest see `ModelConfig`.
+    """
+    if isinstance(domains, str):
+        domains = [domains]
+    options = domains if isinstance(domains, Mapping) else {name: {} for name in domains}
+    config = ModelConfig(
+        backbone=replace(get_preset(preset), **backbone),
+        layouts={name: get_domain(name).layout(chosen) for name, chosen in options.items()},
+        outputs=dict(outputs or {}),
+        latents=dict(latents or {}),
+        pooling=pooling,
+        causal=causal,
+    )
+    return Model(config)

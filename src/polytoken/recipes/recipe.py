@@ -1,0 +1,46 @@
+"""What a recipe may choose."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polytoken.files import read_bytes
+from polytoken.registry import Options
+from polytoken.tokens import TokenSet
+from polytoken.training.schedule import Schedule
+
+
+def same_content(x: Any) -> Hashable:
+    """Return a key that copies of one input share."""
+    if isinstance(x, str):
+        return " ".join(x.casefold().split())
+    if isinstance(x, Path):
+        return hashlib.sha256(read_bytes(x)).digest()
+    return hashlib.sha256(x.tobytes()).digest() if hasattr(x, "tobytes") else object()
+
+
+def crop(tokens: TokenSet, length: int, rng: np.random.Generator) -> TokenSet:
+    """Return a random run of `length` tokens, so that a long input costs a step no more than a short one."""
+    if len(tokens) <= length:
+        return tokens
+    start = int(rng.integers(len(tokens) - length + 1))
+    return tokens.take(slice(start, start + length))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    options: Options = field(default_factory=dict)  # for the tokenizer
+    # Learns the option `vocab` from the training inputs and the other options.
+    vocabulary: Callable[[Sequence[Any], Options], Any] | None = None
+    group: Callable[[Any], Hashable] = same_content  # inputs with one key stay on one side of a split
+    augment: Callable[[TokenSet, np.random.Generator], TokenSet] = lambda tokens, rng: tokens
+    window: int | None = None  # in place of the domain's
+    size: Mapping[str, int] = field(default_factory=dict)  # changes to `tiny`, when no preset is named
+    backbone: Mapping[str, Any] = field(default_factory=dict)  # changes to any preset
+    pooling: str = "mean"
+    label_smoothing: float = 0.0
+    schedule: Schedule = field(default_factory=Schedule)

@@ -1,0 +1,60 @@
+"""Classes and values of texts, and language modelling."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from polytoken.recipes.recipe import Recipe, crop
+from polytoken.registry import Options
+from polytoken.tokenizers.text import Vocabulary, train_vocabulary
+from polytoken.tokenizers.text.tokenizer import read_text_file
+from polytoken.tokens import TokenSet
+from polytoken.training.schedule import Schedule
+
+CONTEXT = 128  # the tokens that a language model reads at once
+_LONGEST = 512
+_DROPPED_SHARE = 0.1
+
+
+def small_vocabulary(texts: Sequence[str], lowercase: bool) -> Vocabulary:
+    """Learn few enough pieces that each is seen often: the count grows with the root of the corpus."""
+    size = int(np.clip(2 * sum(map(len, texts)) ** 0.5, 512, 16_384))
+    return train_vocabulary([*texts, " "], size, lowercase=lowercase)
+
+
+def _vocabulary(inputs: Sequence[Any], options: Options) -> Vocabulary:
+    texts = []
+    for x in inputs:
+        with suppress(ValueError, OSError):  # reported with its row when it is tokenized
+            texts.append(read_text_file(x) if isinstance(x, Path) else x)
+    return small_vocabulary([text for text in texts if isinstance(text, str)], lowercase=True)
+
+
+def _drop_tokens(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:
+    tokens = crop(tokens, _LONGEST, rng)
+    kept = np.flatnonzero(rng.random(len(tokens)) >= _DROPPED_SHARE)
+    return tokens.take(torch.from_numpy(kept)) if 0 < len(kept) < len(tokens) else tokens
+
+
+RECIPE = Recipe(
+    vocabulary=_vocabulary,
+    augment=_drop_tokens,
+    window=_LONGEST // 2,
+    size={"depth": 2},
+    backbone={"dropout": 0.1},
+    label_smoothing=0.1,
+    schedule=Schedule(token_budget=4_000_000, most_epochs=40, batch_size=64, learning_rate=3e-3),
+)
+
+NEXT_TOKEN_RECIPE = Recipe(
+    vocabulary=lambda texts, options: small_vocabulary(texts, lowercase=False),
+    size={"depth": 3},
+    backbone={"dropout": 0.1},
+    schedule=Schedule(
+        token_budget=5_000_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=3e-3, weight_decay=0.1
+    ),
+)

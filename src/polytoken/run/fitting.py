@@ -1,0 +1,138 @@
+"""`fit`: from the user's data to a trained run."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from polytoken.models.model import Model
+from polytoken.progress import Reporter
+from polytoken.recipes import Recipe, get_recipe
+from polytoken.recipes.text import CONTEXT, NEXT_TOKEN_RECIPE
+from polytoken.run.preparation import Prepared, open_source, prepare_labelled, prepare_running_text
+from polytoken.run.run import Run
+from polytoken.run.settings import resolve_settings
+from polytoken.run.storage import check_destination, check_storable
+from polytoken.training.acceleration import choose_device, choose_precision
+from polytoken.training.loop import train
+from polytoken.training.metrics import format_metrics
+from polytoken.training.objectives import Supervised
+
+OBJECTIVES = ("supervised", "next")
+
+
+def fit(
+    data: Any,
+    *,
+    inputs: Mapping[str, str] | None = None,
+    domain: str | None = None,
+    target: str | Sequence[str] | None = None,
+    task: str | None = None,
+    objective: str = "supervised",
+    split_column: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    preset: str | None = None,
+    device: str | torch.device | None = None,
+    workers: int | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train a model on a table, a folder of class folders, or running text.
+
+    Args:
+        data: A path, a DataFrame, a dict of lists or a list of dicts.
+        inputs: For a table, each input column and its domain.
+        domain: For a folder, a file of molecules or a file of text, its domain.
+        target: The column or columns to predict.
+        task: "classification" or "regression", in place of what the target's values suggest.
+        objective: "supervised", or "next" to learn to continue text.
+        split_column: The column that says train, valid or test. Without one, the rows are split here.
+        out: The folder to save the run in.
+        overwrite: Replace a run that is already in `out`.
+        preset: "tiny", "small" or "base". By default the recipe's own size, which suits a CPU.
+        device: By default a CUDA device if there is one.
+        workers: The processes that tokenize. By default one, or all cores if the job proves long.
+        quiet: Print nothing.
+        settings: Tokenizer options and changes to the recipe, such as `hydrogens=True` or `epochs=10`.
+    """
+    reporter = Reporter(quiet)
+    targets = [target] if isinstance(target, str) else list(target or ())
+    if inputs is not None and not (isinstance(inputs, Mapping) and inputs):
+        raise ValueError(f"inputs maps each column to its domain, as in {{'smiles': 'molecule'}}, not {inputs!r}")
+    domains = list(inputs.values()) if inputs else [domain] if domain else []
+    chosen = resolve_settings(_recipes(domains, objective, targets), preset, settings)
+    on = choose_device(device)
+    choose_precision(chosen.schedule.precision, on)
+    if out is not None:
+        check_destination(Path(out), overwrite)
+
+    labelled = objective == "supervised"
+    source = open_source(data, inputs, domain, targets, split_column, labelled)
+    prepared = (
+        prepare_labelled(source, chosen, task, workers, reporter) if labelled else prepare_running_text(source, chosen)
+    )
+    if out is not None:
+        check_storable(prepared.reader)
+    learnt = prepared.objective.targets if isinstance(prepared.objective, Supervised) else ()
+    tasks = {found.name: found.describe() for found in learnt} or {"text": "next token"}
+    reporter.say("Task: " + "; ".join(f"{name}: {kind}" for name, kind in tasks.items()))
+    reporter.say("Examples: " + ", ".join(f"{len(found):,} {name}" for name, found in prepared.examples.items()))
+
+    examples = prepared.examples
+    outputs = {found.name: found.outputs for found in learnt}
+    config = chosen.model_config(prepared.reader.options, examples["train"], outputs=outputs, causal=not labelled)
+    with torch.random.fork_rng(devices=[on] if on.type == "cuda" else []):  # the caller's random state is left alone
+        torch.manual_seed(chosen.schedule.seed)
+        model = Model(config).to(on)
+        record = train(model, [prepared.job()], chosen.schedule, reporter)
+
+    report = {
+        "tasks": tasks,
+        **_score(model, prepared, reporter),
+        "examples": {name: len(found) for name, found in examples.items()},
+        "skipped": prepared.skipped,
+        "schedule": asdict(chosen.schedule),
+        **record,
+        "held_out_rows": {name: prepared.rows[name] for name in ("valid", "test")},
+    }
+    run = Run(
+        model=model, reader=prepared.reader, targets=tuple(learnt), context=None if labelled else CONTEXT, report=report
+    )
+    if out is not None:
+        run.save(out, overwrite=overwrite)
+        reporter.say(f"Saved to {out}")
+    return run
+
+
+def _recipes(domains: list[str], objective: str, targets: Sequence[str]) -> dict[str, Recipe]:
+    if objective not in OBJECTIVES:
+        raise ValueError(f"unknown objective {objective!r}; choose from {', '.join(OBJECTIVES)}")
+    if not domains:
+        raise ValueError("say what the data holds: an input column and its domain for a table, or a folder's domain")
+    if objective == "supervised":
+        return {domain: get_recipe(domain) for domain in domains}
+    if domains != ["text"] or targets:
+        raise ValueError(
+            "objective 'next' takes one input of the domain text, and no target; code and SMILES may be read as text"
+        )
+    return {"text": NEXT_TOKEN_RECIPE}
+
+
+def _score(model: Model, prepared: Prepared, reporter: Reporter) -> dict[str, Any]:
+    held_out = {name: found for name, found in prepared.examples.items() if found and name != "train"}
+    scores = {name: prepared.objective.score(model, found) for name, found in held_out.items()}
+    baseline = {
+        name: prepared.objective.baseline(prepared.examples["train"], found) for name, found in held_out.items()
+    }
+    for split, by_target in scores.items():
+        for name, metrics in by_target.items():
+            reporter.say(
+                f"{split} {name}: {format_metrics(metrics)}  (baseline: {format_metrics(baseline[split][name])})"
+            )
+    if not scores:
+        reporter.say("No rows were held out, so there is no score")
+    return {"scores": scores, "baseline": baseline}

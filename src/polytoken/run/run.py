@@ -1,0 +1,162 @@
+"""`Run`: a trained model with all that it needs to read new input."""
+
+import os
+import warnings
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from polytoken.datasets.examples import Example, Reader
+from polytoken.datasets.tables import Table
+from polytoken.datasets.targets import Target
+from polytoken.models.generation import continue_ids
+from polytoken.models.model import Model, Output
+from polytoken.progress import Reporter
+from polytoken.run import storage
+from polytoken.run.queries import open_query
+from polytoken.tokens import TokenSet
+from polytoken.training.acceleration import choose_device
+from polytoken.training.inference import infer
+from polytoken.training.objectives import Supervised
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Run:
+    model: Model
+    reader: Reader
+    targets: tuple[Target, ...]
+    context: int | None  # the tokens that a language model reads at once; None for any other run
+    report: dict[str, Any]
+
+    def __repr__(self) -> str:
+        inputs = {spec.column: spec.domain for spec in self.reader.inputs}
+        return f"Run(inputs={inputs}, tasks={self.report['tasks']})"
+
+    def predict(self, x: Any, *, workers: int | None = None, quiet: bool = True) -> pd.DataFrame:
+        """Return the input's own columns, `<target>_pred`, `<target>_prob` for classes, and `error`.
+
+        `x` is a list of inputs, a table (a path, a DataFrame, dicts), or the `Path` of a folder or of one file.
+        Every row keeps its place; one that cannot be read has no prediction, and the cause in `error`.
+        """
+        if not self.targets:
+            raise ValueError("this run continues text and has no target: use generate or embed")
+        objective = Supervised(self.targets)
+
+        def summarise(out: Output) -> np.ndarray:
+            return np.stack([_summary(*pair) for pair in zip(self.targets, objective.decode(out), strict=True)], 1)
+
+        table, results, errors = self._apply(x, summarise, np.empty((len(self.targets), 2)), workers, quiet)
+        added: dict[str, Any] = {}
+        for target, (answers, chances) in zip(self.targets, results.transpose(1, 2, 0), strict=True):
+            if target.classes is None:
+                added[f"{target.name}_pred"] = answers
+            else:
+                chosen = np.nan_to_num(answers, nan=-1).astype(int)
+                added[f"{target.name}_pred"] = pd.array(list(target.classes)).take(chosen, allow_fill=True)
+                added[f"{target.name}_prob"] = chances
+        added["error"] = pd.Series(errors, dtype=object)
+        frame = _own_columns(table, added).assign(**added)
+        return frame.set_axis(x.index) if isinstance(x, pd.DataFrame | pd.Series) and len(x) == len(frame) else frame
+
+    def embed(self, x: Any, *, workers: int | None = None, quiet: bool = True) -> np.ndarray:
+        """Return float32 vectors [rows, D] for what `predict` takes. A row that cannot be read is NaN, with a warning."""
+        table, vectors, errors = self.embed_table(x, workers=workers, quiet=quiet)
+        if failed := [row for row, error in enumerate(errors) if error]:
+            first = f"{table.where(failed[0])}: {errors[failed[0]]}"
+            warnings.warn(f"{len(failed):,} of {len(errors):,} vectors are NaN; the first is {first}", stacklevel=2)
+        return vectors
+
+    def embed_table(self, x: Any, *, workers: int | None, quiet: bool) -> tuple[Table, np.ndarray, list[str | None]]:
+        """Return the rows of `x`, their vectors and each one's error."""
+        like = np.empty(self.model.config.backbone.width, np.float32)
+        return self._apply(x, lambda out: out.pooled.float().cpu().numpy(), like, workers, quiet)
+
+    def generate(
+        self,
+        prompt: str = "",
+        *,
+        max_new_tokens: int = 200,
+        temperature: float = 0.8,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        seed: int | None = None,
+    ) -> str:
+        """Return the continuation of `prompt`, without the prompt. `temperature=0` always takes the likeliest token."""
+        if self.context is None:
+            raise ValueError("only a run trained with objective='next' generates text")
+        vocabulary = self.reader.options["text"]["vocab"]
+        ids = [vocabulary.start, *vocabulary.encode(prompt).tolist()]
+        if len(ids) > self.context:
+            raise ValueError(f"the prompt has {len(ids) - 1:,} tokens; this run reads at most {self.context - 1}")
+        stream = continue_ids(
+            self.model.eval(),
+            "text",
+            ids,
+            context=self.context,
+            banned=[vocabulary.start, vocabulary.mask, vocabulary.separator],
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+        )
+        return vocabulary.decode(list(takewhile(lambda id: id != vocabulary.end, islice(stream, max_new_tokens))))
+
+    def tokenize(self, x: Any) -> list[TokenSet]:
+        """Return one sample as `self.model` was trained to read it. `x` is one input, or a dict by column."""
+        table, reader = open_query(self.reader, [x])
+        sample = next(reader.read(table, workers=1))
+        if isinstance(sample, str):
+            raise ValueError(sample)
+        return sample
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        storage.save(Path(folder), vars(self), overwrite)
+
+    def _apply(
+        self, x: Any, keep: Callable[[Output], np.ndarray], like: np.ndarray, workers: int | None, quiet: bool
+    ) -> tuple[Table, np.ndarray, list[str | None]]:
+        """Stream the rows of `x` through the model, holding only what `keep` takes from each batch: `like` a row."""
+        table, reader = open_query(self.reader, x)
+        errors: list[str | None] = []
+
+        def readable(sample: list[TokenSet] | str) -> bool:
+            errors.append(sample if isinstance(sample, str) else None)
+            return errors[-1] is None
+
+        samples = filter(readable, Reporter(quiet).track(reader.read(table, workers), "Reading", len(table)))
+        parts = [keep(out) for _, out in infer(self.model, map(Example, samples))]  # type: ignore[arg-type]
+        results = np.full((len(table), *like.shape), np.nan, like.dtype)
+        if parts:
+            results[[error is None for error in errors]] = np.concatenate(parts)
+        return table, results, errors
+
+
+def load(folder: str | os.PathLike[str], *, device: str | torch.device | None = None) -> Run:
+    """Open a saved run, by default on a CUDA device if there is one. Nothing in the folder is run as code."""
+    run = Run(**storage.load(Path(folder)))
+    run.model.to(choose_device(device))
+    return run
+
+
+def _summary(target: Target, decoded: np.ndarray) -> np.ndarray:
+    """Return [B, 2]: the value, or the likeliest class and its probability (of two, the greater label's)."""
+    if target.classes is None:
+        return np.stack([decoded, decoded], 1)
+    return np.stack([decoded.argmax(1), decoded[:, 1] if target.outputs == 2 else decoded.max(1)], 1)
+
+
+def _own_columns(table: Table, taken: Container[str]) -> pd.DataFrame:
+    """Return the user's columns, renaming any whose name a result takes."""
+    columns = {}
+    for name, cells in table.columns.items():
+        free = name
+        while free in taken or (free != name and free in table.columns):
+            free += "_input"
+        columns[free] = pd.Series([str(cell) if isinstance(cell, Path) else cell for cell in cells], dtype=object)
+    return pd.DataFrame(columns).infer_objects()

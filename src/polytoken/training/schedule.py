@@ -1,0 +1,41 @@
+"""How long and how fast to train."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    # The length is `steps`, or else `epochs`, or else as many epochs as `token_budget` buys, from 1 to `most_epochs`.
+    steps: int | None = None
+    epochs: float | None = None
+    token_budget: int = 3_000_000
+    most_epochs: int = 100
+    batch_size: int = 32
+    batch_tokens: int = 16_384  # a batch of long samples holds fewer than `batch_size`
+    learning_rate: float = 2e-3
+    weight_decay: float = 0.05
+    precision: str = "auto"
+    compile: bool | None = None  # by default on a GPU, for runs long enough to repay it
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "epochs", "token_budget", "most_epochs", "batch_size", "batch_tokens", "learning_rate"):
+            value = getattr(self, name)
+            kind = int | float if name in ("epochs", "token_budget", "learning_rate") else int
+            unset = value is None and name in ("steps", "epochs")
+            if not unset and not (isinstance(value, kind) and 0 < value < math.inf):
+                raise ValueError(f"{name} must be a positive {'whole ' * (kind is int)}number, not {value!r}")
+        if not isinstance(self.seed, int) or self.seed < 0:
+            raise ValueError(f"seed must be a whole number from 0 up, not {self.seed!r}")
+
+    def count_steps(self, examples: int, tokens: int) -> int:
+        """Return the steps for a training set of that many examples and tokens."""
+        epochs = self.epochs or min(max(self.token_budget / tokens, 1), self.most_epochs)
+        return self.steps or math.ceil(epochs * max(examples / self.batch_size, tokens / self.batch_tokens, 1))
+
+
+def pace(step: int, steps: int) -> float:
+    """Return the share of the peak learning rate: a short rise, then a straight fall to zero."""
+    warmup = max(1, steps // 20)
+    return min((step + 1) / warmup, (steps - step) / max(1, steps - warmup))
