@@ -8,8 +8,9 @@ from torch.utils._pytree import tree_leaves
 
 from polytoken.kernels import attention, attention_reference, backend, bucket, groups, plan_attention
 from polytoken.kernels import plan as planning
-from polytoken.kernels.structure import Structure, find_samples
 
+# Triton's interpreter runs on NumPy, which warns when a far place overflows as intended.
+pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="needs Triton")
 both_paths = pytest.mark.parametrize("triton", [False, pytest.param(True, marks=needs_triton)])
 TOLERANCE = {torch.float64: 1e-6, torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
@@ -138,10 +139,14 @@ def test_one_bias_alone_on_unmasked_tiles(bias, triton, deterministic):
 
 
 @both_paths
-def test_frames_that_change_inside_an_unmasked_tile(triton):
-    frames = torch.tensor([0] * 64 + [1] * 50 + [-1] * 14)
-    coords = torch.randn(128, 3)
-    check(*packed(128), triton=triton, parts={"coords": coords, "frames": frames}, heads=1, key_heads=1)
+@pytest.mark.parametrize(("lengths", "axes"), [((128,), 4), ((64, 55, 9), 3)])
+def test_frames_inside_a_sample_and_between_samples(lengths, axes, triton):
+    parts = {"coords": torch.randn(128, 3), "frames": torch.tensor([0] * 64 + [2**31 - 1] * 50 + [-1] * 14)}
+    parts["coords"][-1] = torch.nan
+    plan = plan_attention(*packed(*lengths), **parts, device=device_for(triton), triton=triton)
+    assert len(plan.layout.query_places) == axes
+    parts["coords"][-1] = 0
+    check(*packed(*lengths), triton=triton, parts=parts, heads=1, key_heads=1)
 
 
 @both_paths
@@ -260,8 +265,7 @@ def test_a_plan_grows_in_step_with_its_sample(triton):
     assert size(131_072) < 17 * size(8192) < 2**24
 
 
-def test_equal_lengths_need_no_gather_and_molecules_few_groups():
-    assert not len(plan_attention(*packed(*[48] * 32)).layout.query_tokens)
+def test_molecules_make_few_groups():
     assert len(groups.read_schedule(plan_attention(*packed(*range(5, 61, 2))).layout.schedule)) <= 4
 
 
@@ -312,10 +316,15 @@ def test_buckets_waste_at_most_a_quarter(n):
         ((torch.zeros(200).long(), torch.arange(1, 201).clamp(min=9)), False, None),
     ],
 )
-def test_which_batches_suit_pytorchs_own_kernels(ranges, padded, expected):
-    lo, hi = (x.numpy() for x in ranges)
-    plain = planning._plain(Structure(lo, hi, len(lo), find_samples(lo, hi), None, None), torch.device("cpu"), padded)
+def test_which_batches_go_to_pytorchs_own_kernels_on_a_gpu(ranges, padded, expected, monkeypatch):
+    monkeypatch.setattr(planning, "uses_triton", lambda device: True)
+    plain = plan_attention(*ranges, padded=padded).plain
     assert (plain and (plain.offsets.tolist(), *plain[1:])) == expected
+
+
+def test_equal_lengths_without_bias_go_to_pytorchs_own_kernel_on_a_cpu():
+    assert plan_attention(*packed(48, 48)).plain.longest == 48
+    assert plan_attention(*packed(48, 47)).plain is None
 
 
 @pytest.mark.parametrize("causal", [False, True])

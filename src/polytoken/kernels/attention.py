@@ -71,8 +71,10 @@ def _check(
 
 
 def _suits_flash(q: Tensor) -> bool:
+    if q.device.type == "cpu":
+        return True
     fits = q.dtype in (torch.float16, torch.bfloat16) and q.shape[2] % 8 == 0 and q.shape[2] <= WIDEST_HEAD
-    # Their backward pass adds floats atomically. The variable-length kernel needs the same devices as Triton.
+    # On a GPU their backward pass adds floats atomically.
     return fits and not torch.are_deterministic_algorithms_enabled()
 
 

@@ -21,12 +21,50 @@ def new_saved(q: Tensor, layout: Groups) -> Tensor:
     return q.new_empty(size, dtype=torch.promote_types(q.dtype, torch.float32))
 
 
+class _Side:
+    """Moves the queries or the keys between [T, H, K] and each group's [H * B, length, K], in one copy each way."""
+
+    def __init__(self, tokens: Tensor, slots: Tensor, heads: int, stored_heads: int, dtype: torch.dtype) -> None:
+        self.slots, self.heads, self.stored_heads, self.dtype = slots, heads, stored_heads, dtype
+        self.head = torch.arange(heads, device=tokens.device)
+        self.rows = torch.add(self.head[:, None] // (heads // stored_heads), tokens, alpha=stored_heads)
+
+    def flatten(self, *tensors: Tensor) -> list[Tensor]:
+        return [x.to(self.dtype).contiguous().flatten(0, 1) for x in tensors]
+
+    def gather(self, flat: list[Tensor], first: int, samples: int, length: int) -> list[Tensor]:
+        rows = self.rows[:, first : first + samples * length].flatten()
+        return [x.index_select(0, rows).view(-1, length, x.shape[1]) for x in flat]
+
+    def new_result(self, width: int, slots: int) -> Tensor:
+        result = self.head.new_empty(self.heads * slots + 1, width, dtype=self.dtype)
+        result[-1] = 0
+        return result
+
+    def part(self, result: Tensor, first: int, samples: int, length: int) -> Tensor:
+        return result[self.heads * first : self.heads * (first + samples * length)].view(-1, length, result.shape[1])
+
+    def by_token(self, dtype: torch.dtype, *results: Tensor) -> list[Tensor]:
+        """Heads that were read from one stored head add up."""
+        first, rank, size = self.slots[:, :, None]
+        rows = torch.addcmul(torch.add(rank, first, alpha=self.heads), size, self.head).view(-1)
+        shape = (self.stored_heads, self.heads // self.stored_heads)
+        found = []
+        for result in results:
+            # Filled in place, because autograd forbids changing an output that is a view.
+            x = result.new_empty(len(first), self.heads, result.shape[1])
+            torch.index_select(result, 0, rows, out=x.flatten(0, 1))
+            found.append((x.unflatten(1, shape).sum(2) if shape[1] > 1 else x).to(dtype))
+        return found
+
+
 class _Pass:
     """What the forward and the backward pass share."""
 
     def __init__(
         self,
         q: Tensor,
+        k: Tensor,
         radii: Tensor | None,
         coefficients: Tensor | None,
         table: Tensor | None,
@@ -36,6 +74,11 @@ class _Pass:
         self.layout, self.saved = layout, saved
         self.heads, self.width = q.shape[1:]
         self.schedule = read_schedule(layout.schedule)
+        last = self.schedule[-1][0] if self.schedule else Group(0, 0, 0, 0, 0)
+        self.query_slots = last.query_slot + last.samples * last.queries
+        self.key_slots = last.key_slot + last.samples * last.keys
+        self.queries = _Side(layout.query_tokens, layout.query_slots, self.heads, self.heads, saved.dtype)
+        self.keys = _Side(layout.key_tokens, layout.key_slots, self.heads, k.shape[1], saved.dtype)
         self.largest = max((pair_count(g, c) for g, chunks in self.schedule for c in chunks), default=0)
         self.scratches: dict[str, Tensor] = {}
         self.coefficients = self.biases = None
@@ -50,32 +93,6 @@ class _Pass:
         if name not in self.scratches:
             self.scratches[name] = self.saved.new_empty(self.heads * self.largest)
         return self.scratches[name][: self.heads * pairs].view(self.heads, pairs)
-
-    def stack(self, x: Tensor, first: int, samples: int, length: int) -> Tensor:
-        """Take a group out of [slots, H or Hkv, K], as [H * B, length, K]."""
-        x = x[first : first + samples * length].transpose(0, 1)
-        if len(x) != self.heads:
-            x = x.repeat_interleave(self.heads // len(x), 0)
-        return x.to(self.saved.dtype).contiguous().view(-1, length, x.shape[-1])
-
-    def unstack(self, x: Tensor, into: Tensor, first: int) -> None:
-        """The transpose of `stack`: heads that share a key add up."""
-        if into.shape[1] != self.heads:
-            x = x.view(into.shape[1], self.heads // into.shape[1], -1).sum(1)
-        x = x.view(into.shape[1], -1, self.width).transpose(0, 1)
-        into[first : first + len(x)] = x
-
-    def new_slots(self, like: Tensor, tokens: Tensor, count: int) -> Tensor:
-        """Room for a result by slot, and for the zero row that tokens in no sample read."""
-        if count and not len(tokens):
-            return like.new_empty(like.shape)
-        slots = like.new_empty(count + 1, *like.shape[1:])
-        slots[count] = 0
-        return slots
-
-    def slot_counts(self) -> tuple[int, int]:
-        last = self.schedule[-1][0] if self.schedule else Group(0, 0, 0, 0, 0)
-        return last.query_slot + last.samples * last.queries, last.key_slot + last.samples * last.keys
 
     def statistics(self, group: Group) -> tuple[Tensor, ...]:
         """Return the group's peak scores and inverse totals, each [H * B, queries, 1]."""
@@ -130,14 +147,6 @@ class _Pass:
         return scores
 
 
-def _by_slot(x: Tensor, tokens: Tensor) -> Tensor:
-    return x.index_select(0, tokens) if len(tokens) else x
-
-
-def _by_token(x: Tensor, slots: Tensor, tokens: Tensor, count: int) -> Tensor:
-    return x.index_select(0, slots) if len(tokens) or not count else x
-
-
 def forward(
     q: Tensor,
     k: Tensor,
@@ -147,27 +156,27 @@ def forward(
     table: Tensor | None,
     layout: Groups,
 ) -> tuple[Tensor, Tensor]:
-    work = _Pass(q, radii, coefficients, table, layout, new_saved(q, layout))
-    count = work.slot_counts()[0]
-    out = work.new_slots(q, layout.query_tokens, count)
-    q, k, v = _by_slot(q, layout.query_tokens), _by_slot(k, layout.key_tokens), _by_slot(v, layout.key_tokens)
+    work = _Pass(q, k, radii, coefficients, table, layout, new_saved(q, layout))
+    out = work.queries.new_result(work.width, work.query_slots)
+    by_query, by_key = work.queries.flatten(q), work.keys.flatten(k, v)
     for group, chunks in work.schedule:
-        queries = work.stack(q, group.query_slot, group.samples, group.queries)
-        keys, values = (work.stack(x, group.key_slot, group.samples, group.keys) for x in (k, v))
+        query_span = group.query_slot, group.samples, group.queries
+        (queries,) = work.queries.gather(by_query, *query_span)
+        keys, values = work.keys.gather(by_key, group.key_slot, group.samples, group.keys)
+        outs = work.queries.part(out, *query_span)
         peaks, totals = work.statistics(group)
-        parts = []
         for chunk in chunks:
             rows, columns = slice(chunk.top, chunk.bottom), slice(chunk.left, chunk.right)
             u = work.closeness(group, chunk)
             weights = work.score(work.weights(group, chunk), queries[:, rows], keys[:, columns], u, group, chunk)
             weights.sub_(torch.amax(weights, -1, keepdim=True, out=peaks[:, rows])).exp2_()
             torch.sum(weights, -1, keepdim=True, out=totals[:, rows])
-            parts.append(torch.bmm(weights, values[:, columns]))
+            _product(outs[:, rows], weights, values[:, columns])
         # An inverse total of zero keeps padding queries out of every gradient.
         flat = totals.view(work.heads, -1)
         torch.div(layout.real[group.query_slot : group.query_slot + flat.shape[1]], flat, out=flat)
-        work.unstack(_join(parts).mul_(totals), out, group.query_slot)
-    return _by_token(out, layout.query_slots, layout.query_tokens, count), work.saved
+        outs.mul_(totals)
+    return work.queries.by_token(q.dtype, out)[0], work.saved
 
 
 def backward(
@@ -183,23 +192,27 @@ def backward(
     layout: Groups,
 ) -> list[Tensor]:
     """Return the gradients of q, k and v, and then of the coefficients and the table where those are given."""
-    work = _Pass(q, radii, coefficients, table, layout, saved)
-    scale, (query_count, key_count) = work.width**-0.5, work.slot_counts()
-    dq = work.new_slots(q, layout.query_tokens, query_count)
-    dk, dv = (work.new_slots(x, layout.key_tokens, key_count) for x in (k, v))
+    work = _Pass(q, k, radii, coefficients, table, layout, saved)
+    scale = work.width**-0.5
+    dq = work.queries.new_result(work.width, work.query_slots)
+    dk, dv = (work.keys.new_result(work.width, work.key_slots) for _ in range(2))
     d_coefficients, d_biases = saved.new_zeros(POWERS, work.heads), saved.new_zeros(work.heads, len(layout.rows))
     delta = (d_out.to(saved.dtype) * out).sum(-1, keepdim=True)
-    q, d_out, delta = (_by_slot(x, layout.query_tokens) for x in (q, d_out, delta))
-    k, v = (_by_slot(x, layout.key_tokens) for x in (k, v))
+    by_query, by_key = work.queries.flatten(q, d_out, delta), work.keys.flatten(k, v)
     for group, chunks in work.schedule:
-        queries, ups, deltas = (
-            work.stack(x, group.query_slot, group.samples, group.queries) for x in (q, d_out, delta)
+        query_span, key_span = (
+            (group.query_slot, group.samples, group.queries),
+            (group.key_slot, group.samples, group.keys),
         )
-        keys, values = (work.stack(x, group.key_slot, group.samples, group.keys) for x in (k, v))
+        queries, ups, deltas = work.queries.gather(by_query, *query_span)
+        keys, values = work.keys.gather(by_key, *key_span)
         peaks, inverse_totals = work.statistics(group)
-        ups, deltas = ups * inverse_totals, deltas * inverse_totals
-        d_keys, d_values = torch.zeros_like(keys), torch.zeros_like(values)
-        parts = []
+        ups, deltas = ups.mul_(inverse_totals), deltas.mul_(inverse_totals)
+        d_queries = work.queries.part(dq, *query_span)
+        d_keys, d_values = work.keys.part(dk, *key_span), work.keys.part(dv, *key_span)
+        if several := len(chunks) > 1:  # a lone chunk spans every key
+            d_keys.zero_()
+            d_values.zero_()
         for chunk in chunks:
             rows, columns = slice(chunk.top, chunk.bottom), slice(chunk.left, chunk.right)
             some_queries, some_keys, some_ups = queries[:, rows], keys[:, columns], ups[:, rows]
@@ -209,20 +222,16 @@ def backward(
             flat = work.scratch("d_scores", pair_count(group, chunk))
             d_scores = torch.bmm(some_ups, values[:, columns].mT, out=flat.view(weights.shape))
             d_scores.sub_(deltas[:, rows]).mul_(weights)
-            parts.append(torch.bmm(d_scores, some_keys))
-            _add_product(d_values[:, columns], weights.mT, some_ups, 1)
-            _add_product(d_keys[:, columns], d_scores.mT, some_queries, scale)
+            _product(d_queries[:, rows], d_scores, some_keys, scale)
+            _product(d_values[:, columns], weights.mT, some_ups, add=several)
+            _product(d_keys[:, columns], d_scores.mT, some_queries, scale, add=several)
             if work.biases is not None and chunk.stop_pair > chunk.first_pair:
                 kinds, pairs = work.relations(chunk)
                 d_biases.addmm_(flat if pairs is None else flat.gather(1, pairs), kinds.T)
             if u is not None:
                 d_coefficients += torch.stack([flat.mul_(u).sum(1) for _ in range(POWERS)])
-        work.unstack(_join(parts).mul_(scale), dq, group.query_slot)
-        work.unstack(d_keys, dk, group.key_slot)
-        work.unstack(d_values, dv, group.key_slot)
 
-    gradients = [_by_token(dq, layout.query_slots, layout.query_tokens, query_count)]
-    gradients += [_by_token(x, layout.key_slots, layout.key_tokens, key_count) for x in (dk, dv)]
+    gradients = work.queries.by_token(q.dtype, dq) + work.keys.by_token(k.dtype, dk, dv)
     if coefficients is not None:
         gradients.append(d_coefficients.T.contiguous().to(coefficients.dtype))
     if table is not None:
@@ -231,12 +240,11 @@ def backward(
     return gradients
 
 
-def _join(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-
-
-def _add_product(total: Tensor, a: Tensor, b: Tensor, scale: float) -> None:
-    if total.is_contiguous():
-        total.baddbmm_(a, b, alpha=scale)
-    else:  # In place, this would fall back to one BLAS call a matrix.
-        total.add_(torch.bmm(a, b), alpha=scale)
+def _product(into: Tensor, a: Tensor, b: Tensor, scale: float = 1, add: bool = False) -> None:
+    """Write scale * a @ b into a tensor, or add it."""
+    if into.is_contiguous():
+        into.baddbmm_(a, b, beta=int(add), alpha=scale)
+    elif add:  # In place, a strided result would cost one BLAS call a matrix.
+        into.add_(torch.bmm(a, b), alpha=scale)
+    else:
+        torch.mul(torch.bmm(a, b), scale, out=into)

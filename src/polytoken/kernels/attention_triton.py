@@ -14,7 +14,8 @@ from polytoken.kernels import reference
 LOG2E = tl.constexpr(1.4426950408889634)
 KINDS = tl.constexpr(reference.KINDS)
 POWERS = tl.constexpr(reference.POWERS)
-COUNTS = ["own_count", "other_count"]  # change with every batch, so they must not select a compiled variant
+# These change with every batch, so their values must not select a compiled variant.
+_kernel = triton.jit(do_not_specialize=["own_count", "other_count"], do_not_specialize_on_alignment=["TILES", "SLOTS"])
 
 
 @triton.jit
@@ -58,49 +59,51 @@ def _field(TOKENS, field: tl.constexpr, count, token, real):
 
 
 @triton.jit
-def _point(COORDS, count, token, real, inverse_radius):
-    x = _field(COORDS, 0, count, token, real) * inverse_radius
-    y = _field(COORDS, 1, count, token, real) * inverse_radius
-    z = _field(COORDS, 2, count, token, real) * inverse_radius
-    return x, y, z
+def _place(PLACES, count, token, real, inverse_radius, AXES: tl.constexpr):
+    x = _field(PLACES, 0, count, token, real) * inverse_radius
+    y = _field(PLACES, 1, count, token, real) * inverse_radius
+    z = _field(PLACES, 2, count, token, real) * inverse_radius
+    # Scaled, the axis of frames could round differently on the two sides.
+    return x, y, z, _field(PLACES, 3, count, token, real) if AXES == 4 else z
 
 
 @triton.jit
-def _rows(OWN, OWN_COORDS, RADII, COEFFICIENTS, own_count, own, real, head):
+def _rows(OWN, OWN_PLACES, RADII, COEFFICIENTS, own_count, own, real, head, AXES: tl.constexpr):
     """Return what scoring needs of the program's own rows: their ranges, and their part of the distance bias."""
     ranges = (_field(OWN, 0, own_count, own, real), _field(OWN, 1, own_count, own, real))
-    if COEFFICIENTS is not None:
+    if AXES > 0:
         inverse_radius = 1.0 / tl.load(RADII + head)
-        x, y, z = _point(OWN_COORDS, own_count, own, real, inverse_radius)
+        x, y, z, w = _place(OWN_PLACES, own_count, own, real, inverse_radius, AXES)
         at = COEFFICIENTS + head * POWERS
         c1, c2, c3, c4 = tl.load(at) * LOG2E, tl.load(at + 1) * LOG2E, tl.load(at + 2) * LOG2E, tl.load(at + 3) * LOG2E
-        return ranges, (x, y, z, _field(OWN, 2, own_count, own, real), inverse_radius, c1, c2, c3, c4)
+        return ranges, (x, y, z, w, inverse_radius, c1, c2, c3, c4)
     else:
         return ranges, ranges
 
 
 @triton.jit
-def _bias_by_place(scores, tile, ranges, geometry, start, OTHER, OTHER_COORDS, other_count, BLOCK: tl.constexpr):
+def _bias_by_place(
+    scores, tile, ranges, geometry, start, OTHER_PLACES, other_count, AXES: tl.constexpr, BLOCK: tl.constexpr
+):
     """Add the distance bias and hide what lies out of range. Return the scores and u."""
     other = start + tl.arange(0, BLOCK)
-    real = other < tile[1]
-    u = tl.zeros([BLOCK, BLOCK], tl.float32)
-    if OTHER_COORDS is not None:
-        x, y, z = _point(OTHER_COORDS, other_count, other, real, geometry[4])
-        dx, dy, dz = (
-            geometry[0][:, None] - x[None, :],
-            geometry[1][:, None] - y[None, :],
-            geometry[2][:, None] - z[None, :],
-        )
-        u = tl.rsqrt(dz * dz + (dy * dy + (dx * dx + 1.0)))
+    u = scores
+    if AXES > 0:
+        own_x, own_y, own_z, own_w, inverse_radius, c1, c2, c3, c4 = geometry
+        x, y, z, w = _place(OTHER_PLACES, other_count, other, other < tile[1], inverse_radius, AXES)
+        dx, dy, dz = own_x[:, None] - x[None, :], own_y[:, None] - y[None, :], own_z[:, None] - z[None, :]
+        square = dz * dz + (dy * dy + (dx * dx + 1.0))
+        if AXES == 4:
+            dw = own_w[:, None] - w[None, :]
+            square += dw * dw
+        u = tl.rsqrt(square)
+        scores += u * (c1 + u * (c2 + u * (c3 + u * c4)))
+    # Scores that passed through the branch would hide from the compiler that the two products are chained.
+    hidden = tl.zeros([BLOCK, BLOCK], tl.float32)
     if (start < tile[2]) | (start + BLOCK > tile[3]):
         seen = (other[None, :] >= ranges[0][:, None]) & (other[None, :] < ranges[1][:, None])
-        scores = tl.where(seen, scores, -float("inf"))
-        if OTHER_COORDS is not None:
-            u = tl.where(geometry[3][:, None] == _field(OTHER, 2, other_count, other, real)[None, :], u, 0.0)
-    if OTHER_COORDS is not None:
-        scores += u * (geometry[5] + u * (geometry[6] + u * (geometry[7] + u * geometry[8])))
-    return scores, u
+        hidden = tl.where(seen, 0.0, -float("inf"))
+    return scores + hidden, u
 
 
 @triton.jit
@@ -120,28 +123,39 @@ def _load_mask(MASKS, slot, tile, start, TILE: tl.constexpr, BLOCK: tl.constexpr
 
 
 @triton.jit
-def _bias_by_kind(scores, mask, present, TABLE, domain, head, domains, H: tl.constexpr, BY_KEY: tl.constexpr):
-    """Add each present kind's bias where its bit is set: two instructions a pair, and no gather."""
-    at = TABLE + (domain * H + head) * KINDS
-    for kind in range(KINDS):
-        if (present >> kind) & 1 != 0:
-            bias = tl.load(at + kind, domain < domains, 0.0) * LOG2E
-            spread = bias[None, :] if BY_KEY else bias[:, None]
-            scores = tl.where(mask & (1 << kind) != 0, scores + spread, scores)
-    return scores
+def _bias_by_kind(
+    MASKS, slot, present, tile, start, TABLE, domain, domains, head, scale,
+    H: tl.constexpr, TILE: tl.constexpr, BLOCK: tl.constexpr, BY_KEY: tl.constexpr,
+):  # fmt: skip
+    """Return the relation bias over `scale`, for the product of q and k to start from.
+
+    Added after the product, it makes the compiler hold the scores in two layouts and exponentiate both.
+    """
+    bias = tl.zeros([BLOCK, BLOCK], tl.float32)
+    if present != 0:
+        mask = _load_mask(MASKS, slot, tile, start, TILE, BLOCK, BY_KEY)
+        at = TABLE + (domain * H + head) * KINDS
+        # Each kind that is present costs two instructions a pair, and nothing is gathered by pair.
+        for kind in range(KINDS):
+            if (present >> kind) & 1 != 0:
+                value = tl.load(at + kind, domain < domains, 0.0) * (1.0 / scale)
+                spread = value[None, :] if BY_KEY else value[:, None]
+                bias = tl.where(mask & (1 << kind) != 0, bias + spread, bias)
+    return bias
 
 
-@triton.jit(do_not_specialize=COUNTS)
+@_kernel
 def _forward(
     OUT, LSE,
     Q, KEY, VALUE, q_stride, q_head, k_stride, k_head, v_stride, v_head,
-    TILES, OWN, OTHER, OWN_COORDS, OTHER_COORDS, SLOTS, MASKS, PRESENT, own_count, other_count,
+    TILES, OWN, OTHER, OWN_PLACES, OTHER_PLACES, SLOTS, MASKS, PRESENT, own_count, other_count,
     RADII, COEFFICIENTS, TABLE, domains, scale,
-    H: tl.constexpr, GROUP: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr, BLOCK: tl.constexpr,
+    H: tl.constexpr, GROUP: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr,
+    AXES: tl.constexpr, TILE: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     head, own, real, tile = _begin(TILES, H, TILE, BLOCK)
-    ranges, geometry = _rows(OWN, OWN_COORDS, RADII, COEFFICIENTS, own_count, own, real, head)
-    domain = _field(OWN, 3, own_count, own, real)
+    ranges, geometry = _rows(OWN, OWN_PLACES, RADII, COEFFICIENTS, own_count, own, real, head, AXES)
+    domain = _field(OWN, 2, own_count, own, real)
     q = _load(Q + head * q_head, own, real, q_stride, K, WIDTH)
     peak = tl.full([BLOCK], -1e30, tl.float32)  # finite, so that a row with nothing seen yet gives no NaN
     total = tl.zeros([BLOCK], tl.float32)
@@ -150,13 +164,14 @@ def _forward(
         other = start + tl.arange(0, BLOCK)
         k = _load(KEY + head // GROUP * k_head, other, other < tile[1], k_stride, K, WIDTH)
         v = _load(VALUE + head // GROUP * v_head, other, other < tile[1], v_stride, K, WIDTH)
-        scores = _dot(q, tl.trans(k), tl.zeros([BLOCK, BLOCK], tl.float32)) * (scale * LOG2E)
-        scores, _ = _bias_by_place(scores, tile, ranges, geometry, start, OTHER, OTHER_COORDS, other_count, BLOCK)
+        scores = tl.zeros([BLOCK, BLOCK], tl.float32)
         if TABLE is not None:
             slot, present = _find_mask(SLOTS, PRESENT, tile, start, TILE)
-            if present != 0:
-                mask = _load_mask(MASKS, slot, tile, start, TILE, BLOCK, False)
-                scores = _bias_by_kind(scores, mask, present, TABLE, domain, head, domains, H, False)
+            scores = _bias_by_kind(
+                MASKS, slot, present, tile, start, TABLE, domain, domains, head, scale, H, TILE, BLOCK, False
+            )
+        scores = _dot(q, tl.trans(k), scores) * (scale * LOG2E)
+        scores, _ = _bias_by_place(scores, tile, ranges, geometry, start, OTHER_PLACES, other_count, AXES, BLOCK)
         new_peak = tl.maximum(peak, tl.max(scores, 1))
         weights, fade = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
         total = total * fade + tl.sum(weights, 1)
@@ -167,18 +182,22 @@ def _forward(
     tl.store(LSE + head * own_count + own, peak + tl.log2(total), real)
 
 
-@triton.jit(do_not_specialize=COUNTS)
+@_kernel
 def _backward_queries(
     D_OUT, OUT, LSE, DELTA, DQ, DK, DV, D_COEFFICIENTS, D_TABLE, up_stride, up_head,
     Q, KEY, VALUE, q_stride, q_head, k_stride, k_head, v_stride, v_head,
-    TILES, OWN, OTHER, OWN_COORDS, OTHER_COORDS, SLOTS, MASKS, PRESENT, own_count, other_count,
+    TILES, OWN, OTHER, OWN_PLACES, OTHER_PLACES, SLOTS, MASKS, PRESENT, own_count, other_count,
     RADII, COEFFICIENTS, TABLE, domains, scale,
-    H: tl.constexpr, GROUP: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr, BLOCK: tl.constexpr,
+    H: tl.constexpr, GROUP: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr,
+    AXES: tl.constexpr, TILE: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     """Find dq and the biases' gradients; and, given DK, those of keys that no other tile sees."""
     head, own, real, tile = _begin(TILES, H, TILE, BLOCK)
-    ranges, geometry = _rows(OWN, OWN_COORDS, RADII, COEFFICIENTS, own_count, own, real, head)
-    domain = _field(OWN, 3, own_count, own, real)
+    if DK is not None:  # noqa: SIM102 (one test is made when compiling, the other when running)
+        if tile[1] == 0:
+            return
+    ranges, geometry = _rows(OWN, OWN_PLACES, RADII, COEFFICIENTS, own_count, own, real, head, AXES)
+    domain = _field(OWN, 2, own_count, own, real)
     q = _load(Q + head * q_head, own, real, q_stride, K, WIDTH)
     up = _load(D_OUT + head * up_head, own, real, up_stride, K, WIDTH)
     delta = tl.sum(up.to(tl.float32) * _load(OUT + head * K, own, real, H * K, K, WIDTH).to(tl.float32), 1)
@@ -190,17 +209,19 @@ def _backward_queries(
     d3, d4 = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
     kinds = tl.arange(0, KINDS)
     by_kind = tl.zeros([BLOCK, KINDS], tl.float32)
-    for start in range(tile[0], tile[1], BLOCK):
+    for visit in range(tl.cdiv(tile[1] - tile[0], BLOCK) if DK is None else 1):
+        start = tile[0] + visit * BLOCK
         other = start + tl.arange(0, BLOCK)
         k = _load(KEY + head // GROUP * k_head, other, other < tile[1], k_stride, K, WIDTH)
         v = _load(VALUE + head // GROUP * v_head, other, other < tile[1], v_stride, K, WIDTH)
-        scores = _dot(q, tl.trans(k), tl.zeros([BLOCK, BLOCK], tl.float32)) * (scale * LOG2E) - lse[:, None]
-        scores, u = _bias_by_place(scores, tile, ranges, geometry, start, OTHER, OTHER_COORDS, other_count, BLOCK)
+        scores = tl.zeros([BLOCK, BLOCK], tl.float32)
         if TABLE is not None:
             slot, present = _find_mask(SLOTS, PRESENT, tile, start, TILE)
-            if present != 0:
-                mask = _load_mask(MASKS, slot, tile, start, TILE, BLOCK, False)
-                scores = _bias_by_kind(scores, mask, present, TABLE, domain, head, domains, H, False)
+            scores = _bias_by_kind(
+                MASKS, slot, present, tile, start, TABLE, domain, domains, head, scale, H, TILE, BLOCK, False
+            )
+        scores = _dot(q, tl.trans(k), scores) * (scale * LOG2E) - lse[:, None]
+        scores, u = _bias_by_place(scores, tile, ranges, geometry, start, OTHER_PLACES, other_count, AXES, BLOCK)
         weights = tl.exp2(scores)
         if DK is not None:
             dv = _dot(tl.trans(weights.to(up.dtype)), up, tl.zeros([BLOCK, WIDTH], tl.float32))
@@ -214,7 +235,7 @@ def _backward_queries(
             term *= u
             d3 += tl.sum(term, 1)
             d4 += tl.sum(term * u, 1)
-        if TABLE is not None:  # noqa: SIM102 (one test is made when compiling, the other when running)
+        if TABLE is not None:  # noqa: SIM102
             if present != 0:
                 mask = _load_mask(MASKS, slot, tile, start, TILE, BLOCK, False)
                 for kind in range(KINDS):
@@ -238,17 +259,18 @@ def _backward_queries(
             tl.store(D_TABLE + (program * domains + row) * KINDS + kinds, of_row)
 
 
-@triton.jit(do_not_specialize=COUNTS)
+@_kernel
 def _backward_keys(
     D_OUT, LSE, DELTA, DK, DV, up_stride, up_head,
     Q, KEY, VALUE, q_stride, q_head, k_stride, k_head, v_stride, v_head,
-    TILES, OWN, OTHER, OWN_COORDS, OTHER_COORDS, SLOTS, MASKS, PRESENT, own_count, other_count,
+    TILES, OWN, OTHER, OWN_PLACES, OTHER_PLACES, SLOTS, MASKS, PRESENT, own_count, other_count,
     RADII, COEFFICIENTS, TABLE, domains, scale,
-    H: tl.constexpr, GROUP: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr, TILE: tl.constexpr, BLOCK: tl.constexpr,
+    H: tl.constexpr, GROUP: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr,
+    AXES: tl.constexpr, TILE: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     """Find dk and dv, a query head at a time. Scores are keys by queries here."""
     head, own, real, tile = _begin(TILES, H, TILE, BLOCK)
-    ranges, geometry = _rows(OWN, OWN_COORDS, RADII, COEFFICIENTS, own_count, own, real, head)
+    ranges, geometry = _rows(OWN, OWN_PLACES, RADII, COEFFICIENTS, own_count, own, real, head, AXES)
     k = _load(KEY + head // GROUP * k_head, own, real, k_stride, K, WIDTH)
     v = _load(VALUE + head // GROUP * v_head, own, real, v_stride, K, WIDTH)
     dk, dv = tl.zeros([BLOCK, WIDTH], tl.float32), tl.zeros([BLOCK, WIDTH], tl.float32)
@@ -258,14 +280,15 @@ def _backward_keys(
         up = _load(D_OUT + head * up_head, other, other < tile[1], up_stride, K, WIDTH)
         lse = tl.load(LSE + head * other_count + other, other < tile[1], 0.0)
         delta = tl.load(DELTA + head * other_count + other, other < tile[1], 0.0)
-        scores = _dot(k, tl.trans(q), tl.zeros([BLOCK, BLOCK], tl.float32)) * (scale * LOG2E) - lse[None, :]
-        scores, _ = _bias_by_place(scores, tile, ranges, geometry, start, OTHER, OTHER_COORDS, other_count, BLOCK)
+        scores = tl.zeros([BLOCK, BLOCK], tl.float32)
         if TABLE is not None:
             slot, present = _find_mask(SLOTS, PRESENT, tile, start, TILE)
-            if present != 0:
-                mask = _load_mask(MASKS, slot, tile, start, TILE, BLOCK, True)
-                domain = _field(OTHER, 3, other_count, other, other < tile[1])
-                scores = _bias_by_kind(scores, mask, present, TABLE, domain, head, domains, H, True)
+            domain = _field(OTHER, 2, other_count, other, other < tile[1])
+            scores = _bias_by_kind(
+                MASKS, slot, present, tile, start, TABLE, domain, domains, head, scale, H, TILE, BLOCK, True
+            )
+        scores = _dot(k, tl.trans(q), scores) * (scale * LOG2E) - lse[None, :]
+        scores, _ = _bias_by_place(scores, tile, ranges, geometry, start, OTHER_PLACES, other_count, AXES, BLOCK)
         weights = tl.exp2(scores)
         dv = _dot(weights, up, dv)
         d_scores = weights * (_dot(v, tl.trans(up), tl.zeros([BLOCK, BLOCK], tl.float32)) - delta[None, :])
@@ -276,7 +299,7 @@ def _backward_keys(
 
 @triton.jit(do_not_specialize=["edges", "queries"])
 def _fill_masks(
-    WORDS, PRESENT, SLOTS, RANGES, EDGE_QUERIES, EDGE_KEYS, EDGE_KINDS, QUERY_PLACES, KEY_PLACES, edges, queries,
+    WORDS, PRESENT, SLOTS, RANGES, EDGE_QUERIES, EDGE_KEYS, EDGE_KINDS, QUERY_ADDRESSES, KEY_ADDRESSES, edges, queries,
     TILE: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     edge = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
@@ -284,20 +307,20 @@ def _fill_masks(
     i, j = tl.load(EDGE_QUERIES + edge, real, 0).to(tl.int64), tl.load(EDGE_KEYS + edge, real, 0).to(tl.int64)
     kind = tl.load(EDGE_KINDS + edge, real, 0).to(tl.int32)
     seen = real & (j >= _field(RANGES, 0, queries, i, real)) & (j < _field(RANGES, 1, queries, i, real))
-    slot = tl.load(SLOTS + (tl.load(QUERY_PLACES + 2 * i) + tl.load(KEY_PLACES + 2 * j)), seen, 0).to(tl.int64)
-    pair = tl.load(QUERY_PLACES + 2 * i + 1) * TILE + tl.load(KEY_PLACES + 2 * j + 1)
+    slot = tl.load(SLOTS + (tl.load(QUERY_ADDRESSES + 2 * i) + tl.load(KEY_ADDRESSES + 2 * j)), seen, 0).to(tl.int64)
+    pair = tl.load(QUERY_ADDRESSES + 2 * i + 1) * TILE + tl.load(KEY_ADDRESSES + 2 * j + 1)
     # Atomics take 32-bit words, which hold two masks. OR gives the same result in any order.
     tl.atomic_or(WORDS + slot * (TILE * TILE // 2) + pair // 2, 1 << (kind + pair % 2 * KINDS), seen, sem="relaxed")
     tl.atomic_or(PRESENT + slot, 1 << kind, seen, sem="relaxed")
 
 
-def fill_masks(layout, queries, keys, kinds, query_places, key_places):
+def fill_masks(layout, queries, keys, kinds, query_addresses, key_addresses):
     """Set each visible edge's bit in the layout's zeroed masks."""
     block = 512
     with torch.cuda.device_of(kinds):
         _fill_masks[(triton.cdiv(len(kinds), block),)](
             layout.masks.view(torch.int32), layout.present, layout.slots, layout.queries,
-            queries, keys, kinds, query_places, key_places, len(kinds), layout.queries.shape[1],
+            queries, keys, kinds, query_addresses, key_addresses, len(kinds), layout.queries.shape[1],
             TILE=layout.masks.shape[1], BLOCK=block,
         )  # fmt: skip
 
@@ -314,7 +337,7 @@ class _Launcher:
         self.block, self.options = _fit(tile, width, q.element_size())
         self.parts = tile // self.block
         self.constants = {"H": self.heads, "GROUP": self.heads // k.shape[1], "K": head_width, "WIDTH": width}
-        self.constants |= {"TILE": tile, "BLOCK": self.block}
+        self.constants |= {"AXES": 0 if radii is None else len(layout.query_places), "TILE": tile, "BLOCK": self.block}
 
     def __call__(self, kernel, tiles, side, *arguments, **options):
         """Run over the query tiles (side 0) or the key tiles (side 1) of `tiles`."""
@@ -323,12 +346,12 @@ class _Launcher:
         layout, (q, k, v), (_, coefficients, table) = self.layout, self.tensors, self.parameters
         order = -1 if side else 1
         tokens = (layout.queries, layout.keys)[::order]
-        coords = (None, None) if coefficients is None else (layout.query_coords, layout.key_coords)[::order]
+        places = (None, None) if coefficients is None else (layout.query_places, layout.key_places)[::order]
         masks = (None, None, None) if table is None else (layout.slots[side], layout.masks, layout.present)
         with torch.cuda.device_of(q):
             kernel[(tiles.shape[1] * self.parts * self.heads,)](
                 *arguments, q, k, v, *q.stride()[:2], *k.stride()[:2], *v.stride()[:2],
-                tiles[side], *tokens, *coords, *masks, tokens[0].shape[1], tokens[1].shape[1],
+                tiles[side], *tokens, *places, *masks, tokens[0].shape[1], tokens[1].shape[1],
                 *self.parameters, 0 if table is None else len(table), q.shape[2] ** -0.5,
                 **self.constants, **(self.options | options),
             )  # fmt: skip
@@ -339,11 +362,11 @@ def _adjacent(x):
 
 
 def _fit(tile, width, item_size):
-    """Return the block size and launch options, such that every kernel fits in 99 KB of shared memory."""
-    block = tile
-    while block > 16 and block * width * item_size * (2 if item_size == 4 else 1) > 16384:
-        block //= 2
-    return block, {"num_warps": 4 if item_size == 4 or block * width >= 4096 else block // 16, "num_stages": 2}
+    """Return a block size and launch options with few spills, within the 99 KB of shared memory of small cards."""
+    if item_size == 4:  # float32 products run without tensor cores and need far more registers
+        return min(tile, 32 if width <= 64 else 16), {"num_warps": 4, "num_stages": 2}
+    block = min(tile, 64 if width <= 128 else 32)
+    return block, {"num_warps": 4 if block * width >= 4096 else block // 16, "num_stages": 2}
 
 
 def forward(q, k, v, radii, coefficients, table, layout):
@@ -356,6 +379,8 @@ def forward(q, k, v, radii, coefficients, table, layout):
 
 def backward(d_out, out, lse, q, k, v, radii, coefficients, table, layout):
     launch = _Launcher(q, k, v, radii, coefficients, table, layout)
+    # Left to itself, ptxas sometimes settles for 32 registers on sm_80 and spills the rest.
+    launch.options["maxnreg"] = 255
     d_out, heads = _adjacent(d_out.to(q.dtype)), q.shape[1]
     strides = d_out.stride()[:2]
     dq, delta = q.new_empty(q.shape), torch.empty_like(lse)
@@ -363,7 +388,7 @@ def backward(d_out, out, lse, q, k, v, radii, coefficients, table, layout):
     blocks = [tiles.shape[1] * launch.parts for tiles in (layout.closed, layout.others)]
     shapes = (reference.POWERS,), (0 if table is None else len(table), reference.KINDS)
     partials = [
-        None if parameter is None else lse.new_empty(sum(blocks), heads, *shape)
+        None if parameter is None else lse.new_zeros(sum(blocks), heads, *shape)
         for parameter, shape in zip(launch.parameters[1:], shapes, strict=True)
     ]
     for tiles, first in ((layout.closed, 0), (layout.others, blocks[0])):

@@ -28,6 +28,8 @@ def _obstacle(device: torch.device) -> str | None:
         return f"the Triton kernels need a CUDA device, not {device.type}"
     if not torch.cuda.is_available():
         return "no CUDA device is available"
+    if torch.version.hip:
+        return "the Triton kernels are written for NVIDIA devices"
     if find_spec("triton") is None:
         return "Triton is not installed"
     if torch.cuda.get_device_capability(device) < (8, 0):

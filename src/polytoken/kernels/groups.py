@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from polytoken.kernels.reference import KINDS
-from polytoken.kernels.structure import Places, Structure, visible_edges
+from polytoken.kernels.structure import Structure, visible_edges
 from polytoken.kernels.transfer import capacity, pad, upload
 
 # Costs are counted in query-key pairs.
@@ -47,13 +47,13 @@ class Chunk(NamedTuple):
 
 class Groups(NamedTuple):
     schedule: Tensor  # [chunks, 13] a Group and a Chunk a row; stays on the host
-    query_tokens: Tensor  # [query slots] the token in each slot; empty where slots and tokens are the same
-    query_slots: Tensor  # [Tq] the slot of each token; one past the last for a token in no sample
+    query_tokens: Tensor  # [query slots] the token in each slot
+    query_slots: Tensor  # [3, Tq] of each token: its group's first slot, its place after that, and the group's size
     key_tokens: Tensor
     key_slots: Tensor
     real: Tensor  # [query slots] 0 for padding, else 1
     ranges: Tensor  # [2, query slots] lo and hi, counted from the sample's first key
-    query_places: Tensor  # [4, query slots] x, y, z and the frame's bits
+    query_places: Tensor  # [3 or 4, query slots]
     key_places: Tensor
     hidden: Tensor  # [kept pairs] 0 or -inf
     squares: Tensor  # [kept pairs] squared distances; inf between frames
@@ -87,11 +87,10 @@ def squared_distances(query_places: Tensor, key_places: Tensor, group: Group, ch
     b = _of_group(key_places, group.key_slot, group.samples, group.keys)[:, :, None, chunk.left : chunk.right]
     # Subtract first: expanding the square loses precision far from the origin.
     squares = (a[0] - b[0]).square_()
-    for axis in (1, 2):
+    for axis in range(1, len(a)):
         step = a[axis] - b[axis]
         squares.addcmul_(step, step)
-    apart = (a[3].view(torch.int32) - b[3].view(torch.int32)).float().abs_().neg_()
-    return squares.sub_(torch.threshold_(apart, -0.5, -torch.inf))
+    return squares
 
 
 def _of_group(columns: Tensor, first: int, samples: int, length: int) -> Tensor:
@@ -100,7 +99,7 @@ def _of_group(columns: Tensor, first: int, samples: int, length: int) -> Tensor:
 
 class _Side(NamedTuple):
     tokens: np.ndarray  # [slots]
-    slots: np.ndarray  # [T]
+    slots: np.ndarray  # [3, T]
     real: np.ndarray  # [slots]
     sample: np.ndarray  # [slots]
 
@@ -127,24 +126,22 @@ def plan_groups(structure: Structure, device: torch.device, padded: bool) -> Gro
 
     pairs, kinds, rows = np.zeros(0, np.int64), np.zeros((0, 0), np.float32), np.zeros(0, np.int64)
     if structure.edges is not None and chunks:
-        pairs, kinds, rows, bounds = _relate(structure, chunks, queries.slots, first_key, padded)
+        pairs, kinds, rows, bounds = _relate(structure, chunks, queries.slots[0] + queries.slots[1], first_key, padded)
         chunks = [(g, c._replace(first_pair=bounds[n], stop_pair=bounds[n + 1])) for n, (g, c) in enumerate(chunks)]
 
     def send(array: np.ndarray) -> Tensor:
         return upload(pad(array, capacity(array.shape[-1], padded), -1), device)
 
-    def send_order(side: _Side) -> tuple[Tensor, Tensor]:
-        in_place = not padded and np.array_equal(side.tokens, np.arange(len(side.slots)))
-        return send(side.tokens[:0] if in_place else side.tokens), upload(side.slots, device)
-
-    query_places = key_places = np.zeros((4, 0), np.float32)
+    query_places = key_places = np.zeros((3, 0), np.float32)
     if structure.places is not None:
-        query_places, key_places = map(_places_by_slot, structure.places, (queries.tokens, keys.tokens))
+        query_places, key_places = structure.places[0][:, queries.tokens], structure.places[1][:, keys.tokens]
     schedule = np.array([(*g, *c) for g, c in chunks], np.int64).reshape(-1, len(Group._fields + Chunk._fields))
     layout = Groups(
-        torch.from_numpy(pad(schedule, capacity(len(schedule), padded))),
-        *send_order(queries),
-        *send_order(keys),
+        schedule=torch.from_numpy(pad(schedule, capacity(len(schedule), padded))),
+        query_tokens=send(queries.tokens),
+        query_slots=upload(queries.slots, device),
+        key_tokens=send(keys.tokens),
+        key_slots=upload(keys.slots, device),
         real=send(queries.real.astype(np.float32)),
         ranges=send(ranges.astype(np.int32)),
         query_places=send(query_places),
@@ -183,19 +180,22 @@ def _group_samples(query_counts: np.ndarray, key_counts: np.ndarray) -> list[np.
             groups.append([])
             height, width, used = queries, keys, cost(queries, keys)
         groups[-1].append(sample)
-    # In the batch's own order, samples that need no padding need no gather either.
-    return [np.array(group) for group in sorted(map(sorted, groups))]
+    return [np.array(group) for group in groups]
 
 
 def _lay_out(members: list[np.ndarray], starts: np.ndarray, counts: np.ndarray, total: int) -> _Side:
     order = np.concatenate([np.zeros(0, np.int64), *members])
-    widths = np.repeat(np.array([counts[m].max() for m in members], np.int64), [len(m) for m in members])
+    lengths = np.array([counts[member].max() for member in members], np.int64)
+    samples = np.array([len(member) for member in members], np.int64)
+    widths, sizes = np.repeat(lengths, samples), lengths * samples
     sample = np.repeat(order, widths)
     rank = np.arange(len(sample)) - np.repeat(np.cumsum(widths) - widths, widths)
     real = rank < counts[sample]
     tokens = starts[sample] + np.minimum(rank, counts[sample] - 1)
-    slots = np.full(total, len(tokens))
-    slots[tokens[real]] = np.flatnonzero(real)
+    first = np.repeat(np.cumsum(sizes) - sizes, sizes)
+    slots = np.zeros((3, total), np.int64)
+    slots[0] = len(tokens)  # a token in no sample reads a row of zeros after the last group
+    slots[:, tokens[real]] = np.stack([first, np.arange(len(first)) - first, np.repeat(sizes, sizes)])[:, real]
     return _Side(tokens, slots, real, sample)
 
 
@@ -209,10 +209,6 @@ def _cut(group: Group, lo: np.ndarray, hi: np.ndarray) -> list[Chunk]:
     left, right = lo[:, top].min(0), hi[:, bottom - 1].max(0)
     masked = (lo[:, bottom - 1].max(0) > left) | (hi[:, top].min(0) < right)
     return [Chunk._make([*row, -1, 0, 0]) for row in np.stack([top, bottom, left, right, masked], 1).tolist()]
-
-
-def _places_by_slot(places: Places, tokens: np.ndarray) -> np.ndarray:
-    return np.vstack([places.coords.T, places.frames.view(np.float32)]).take(tokens, 1)
 
 
 def _relate(

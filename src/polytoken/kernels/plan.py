@@ -66,22 +66,18 @@ def plan_attention(
     device = torch.device(device)
     first, stop, keys = read_ranges(lo, hi, keys)
     places = links = None
+    samples = find_samples(first, stop)
     if coords is not None:
         key_coords = coords if key_coords is None else key_coords
         key_frames = frames if key_frames is None else key_frames
-        places = (
-            read_places("query", coords, frames, len(first), -1),
-            read_places("key", key_coords, key_frames, keys, -2),
-        )
-        if not all((side.frames >= 0).any() for side in places):
-            places = None
+        places = read_places((coords, key_coords), (frames, key_frames), (len(first), keys), samples)
     elif key_coords is not None:
         raise ValueError("key_coords need coords for the queries too")
     if edges is not None:
         links = read_edges(edges, relations, domains, len(first), keys)
         if not len(links.kinds):
             links = None
-    structure = Structure(first, stop, keys, find_samples(first, stop), places, links)
+    structure = Structure(first, stop, keys, samples, places, links)
     tiled = uses_triton(device) if triton is None else triton
     return Plan(
         layout=(plan_tiles if tiled else plan_groups)(structure, device, padded),
@@ -90,20 +86,26 @@ def plan_attention(
         has_coords=places is not None,
         has_edges=links is not None,
         domains=0 if links is None else int(links.domains.max()) + 1,
-        plain=_plain(structure, device, padded) if device.type == "cuda" and triton is None else None,
+        plain=_plain(structure, device, padded) if triton is None else None,
     )
 
 
 def _plain(structure: Structure, device: torch.device, padded: bool) -> Plain | None:
     start, stop = structure.samples[:2]
     lengths, tokens = stop - start, len(structure.lo)
-    if structure.places or structure.edges or not 0 < FLASH_LENGTH * len(lengths) <= tokens:
+    if structure.places or structure.edges or not len(lengths):
         return None
     if structure.keys != tokens or not np.array_equal(structure.lo, np.repeat(start, lengths)):
         return None
-    if padded and lengths.min() != lengths.max():  # the sample count and the longest length would keep changing
-        return None
     causal = np.array_equal(structure.hi, np.arange(1, tokens + 1))
     if not causal and not np.array_equal(structure.hi, np.repeat(stop, lengths)):
+        return None
+    equal = lengths.min() == lengths.max()
+    if uses_triton(device):
+        # A padded plan must not depend on the number of samples or on the longest.
+        wins = tokens >= FLASH_LENGTH * len(lengths) and (equal or not padded)
+    else:
+        wins = device.type == "cpu" and equal and not causal and not padded
+    if not wins:
         return None
     return Plain(upload(np.append(start, tokens).astype(np.int32), device), int(lengths.max()), causal)

@@ -7,10 +7,7 @@ from torch import Tensor
 
 from polytoken.kernels.reference import KINDS
 
-
-class Places(NamedTuple):
-    coords: np.ndarray  # [T, 3] float32, zero where a token has no frame
-    frames: np.ndarray  # [T] no frame is -1 for a query and -2 for a key, so equal frames are real ones
+FAR = 2.0**64  # the distance bias vanishes at this distance, whose square overflows float32
 
 
 class Edges(NamedTuple):
@@ -34,7 +31,7 @@ class Structure(NamedTuple):
     hi: np.ndarray
     keys: int
     samples: Samples
-    places: tuple[Places, Places] | None  # of the queries and of the keys
+    places: tuple[np.ndarray, np.ndarray] | None  # [3 or 4, Tq] and [3 or 4, Tk]; see `read_places`
     edges: Edges | None
 
 
@@ -66,17 +63,37 @@ def find_samples(lo: np.ndarray, hi: np.ndarray) -> Samples:
     return Samples(start, stop, lo[start], hi[stop - 1])
 
 
-def read_places(side: str, coords: Tensor, frames: Tensor | None, count: int, nowhere: int) -> Places:
-    xyz = _array(f"{side} coords", coords, (count, 3)).astype(np.float32)
-    if frames is None:
-        frame = np.zeros(count, np.int32)
-    else:
-        frame = _integers(f"{side} frames", frames, (count,), (-1, 2**31)).astype(np.int32)
-        xyz[frame < 0] = 0
-        frame[frame < 0] = nowhere
-    if not np.isfinite(xyz).all():
-        raise ValueError(f"the coords of {side} {np.isfinite(xyz).all(1).argmin()} are not finite")
-    return Places(xyz, frame)
+def read_places(
+    coords: tuple[Tensor, Tensor],
+    frames: tuple[Tensor | None, Tensor | None],
+    counts: tuple[int, int],
+    samples: Samples,
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return the places of the queries and of the keys, or None if either side has no frame at all.
+
+    Frames become distance, which spares the kernels a comparison a pair. A token with no frame is put far from
+    everything, and only if some sample holds two frames does a fourth axis set those far apart.
+    """
+    places, ids = [], []
+    for side, xyz, frame, count, far in zip(("query", "key"), coords, frames, counts, (FAR, -FAR), strict=True):
+        place = _array(f"{side} coords", xyz, (count, 3)).T.astype(np.float32, order="C")
+        id_ = np.zeros(count, np.int64)
+        if frame is not None:
+            id_[:] = _integers(f"{side} frames", frame, (count,), (-1, 2**31))
+        place[:, id_ < 0] = far
+        if not np.isfinite(place).all():
+            raise ValueError(f"the coords of {side} {np.isfinite(place).all(0).argmin()} are not finite")
+        places.append(place)
+        ids.append(id_)
+    if min(id_.max(initial=-1) for id_ in ids) < 0:
+        return None
+    sides = list(zip(ids, (samples.query_start, samples.key_start), strict=True))
+    highest = np.maximum(*(np.maximum.reduceat(id_, starts) for id_, starts in sides))
+    lowest = np.minimum(*(np.minimum.reduceat(id_ % 2**32, starts) for id_, starts in sides))  # -1 becomes the greatest
+    if (lowest < highest).any():
+        ranks = np.split(np.unique(np.concatenate(ids), return_inverse=True)[1], counts[:1])
+        places = [np.vstack([place, rank * FAR], dtype=np.float32) for place, rank in zip(places, ranks, strict=True)]
+    return places[0], places[1]
 
 
 def read_edges(edges: Tensor, relations: Tensor | None, domains: Tensor | None, queries: int, keys: int) -> Edges:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytoken.kernels.structure import Places, Samples, Structure, visible_edges
+from polytoken.kernels.structure import Samples, Structure, visible_edges
 from polytoken.kernels.transfer import capacity, pad, upload
 
 SIZES = (16, 32, 64)
@@ -24,10 +24,10 @@ class Tiles(NamedTuple):
 
     closed: Tensor  # [2, tiles, 7] query and key tiles that visit only each other: one backward pass does both
     others: Tensor  # [2, tiles, 7]
-    queries: Tensor  # [4, Tq] lo, hi, frame, domain
-    keys: Tensor  # [4, Tk] the same, with the range of queries that see each key
-    query_coords: Tensor  # [3, Tq]
-    key_coords: Tensor  # [3, Tk]
+    queries: Tensor  # [3, Tq] lo, hi and domain
+    keys: Tensor  # [3, Tk] the range of queries that see each key, and zeros
+    query_places: Tensor  # [3 or 4, Tq]
+    key_places: Tensor  # [3 or 4, Tk]
     slots: Tensor  # [2, visits] the mask of each visit of a query tile, and of a key tile; -1 for none
     masks: Tensor  # [slots, size, size] int16, a bit a kind, queries by keys
     present: Tensor  # [slots] the kinds that occur in each mask
@@ -49,21 +49,15 @@ def plan_tiles(structure: Structure, device: torch.device, padded: bool) -> Tile
         _cut(runs.key_start, runs.key_stop, counts[1], size),
     )
 
-    tokens = [np.zeros((4, count), np.int32) for count in counts]
+    tokens = [np.zeros((3, count), np.int32) for count in counts]
     tokens[0][:2] = structure.lo, structure.hi
     tokens[1][:2] = [
         np.bincount(bound, minlength=counts[1])[: counts[1]].cumsum() for bound in (structure.hi, structure.lo)
     ]
-    coords = [np.zeros((3, 0), np.float32)] * 2
-    if structure.places is not None:
-        coords = [places.coords.T for places in structure.places]
-        tokens[0][2], tokens[1][2] = (places.frames for places in structure.places)
+    places = structure.places or [np.zeros((3, 0), np.float32)] * 2
     if structure.edges is not None:
-        tokens[0][3] = structure.edges.domains
+        tokens[0][2] = structure.edges.domains
     sides = [_describe(tokens[n][0], tokens[n][1], cuts[n], cuts[1 - n]) for n in (0, 1)]
-    if structure.places is not None:
-        for n in (0, 1):
-            _mask_mixed_frames(sides[n].rows, structure.places[n], structure.places[1 - n])
 
     closed = [_closed(sides[n], sides[1 - n]) for n in (0, 1)]
     slots, masks = np.zeros((2, 0), np.int32), 0
@@ -74,20 +68,20 @@ def plan_tiles(structure: Structure, device: torch.device, padded: bool) -> Tile
     layout = Tiles(
         upload(_stack([side.rows[pick] for side, pick in zip(sides, closed, strict=True)], padded), device),
         upload(_stack([side.rows[~pick] for side, pick in zip(sides, closed, strict=True)], padded), device),
-        *(upload(array, device) for array in (*tokens, *coords, slots)),
+        *(upload(array, device) for array in (*tokens, *places, slots)),
         masks=torch.zeros(masks, size, size, dtype=torch.int16, device=device),
         present=torch.zeros(masks, dtype=torch.int32, device=device),
     )
     if structure.edges is not None and masks:
         from polytoken.kernels.attention_triton import fill_masks
 
-        # An edge lies in slots[0, visit[query] + tile[key]], at row[query] and column[key].
+        # An edge lies in slots[0, visit[query] + tile[key]], at row inside[query] and column inside[key].
         inside = [np.arange(count) - cut[tile] for count, cut, tile in zip(counts, cuts, tile_of, strict=True)]
         visit = (sides[0].rows[:, 6] - sides[0].first)[tile_of[0]]
-        places = [np.stack(pair, 1).astype(np.int32) for pair in ((visit, inside[0]), (tile_of[1], inside[1]))]
+        addresses = [np.stack(pair, 1).astype(np.int32) for pair in ((visit, inside[0]), (tile_of[1], inside[1]))]
         edges = structure.edges
         ends = [end.astype(np.int32, copy=False) for end in (edges.queries, edges.keys)]
-        fill_masks(layout, *(upload(array, device) for array in (*ends, edges.kinds, *places)))
+        fill_masks(layout, *(upload(array, device) for array in (*ends, edges.kinds, *addresses)))
     return layout
 
 
@@ -128,16 +122,6 @@ def _describe(lo: np.ndarray, hi: np.ndarray, cuts: np.ndarray, other_cuts: np.n
     visited = other_cuts[first] * sighted, hi[stop - 1] * sighted
     rows = np.stack([start, stop, *visited, lo[stop - 1], hi[start], np.cumsum(visits) - visits], 1)
     return _Side(rows.astype(np.int32), first, visits)
-
-
-def _mask_mixed_frames(rows: np.ndarray, own: Places, other: Places) -> None:
-    """The kernels compare frames only where they mask, so a tile that meets two frames is masked throughout."""
-
-    def frame(frames: np.ndarray, start: np.ndarray, stop: np.ndarray, mixed: int) -> np.ndarray:
-        changes = np.cumsum(np.diff(frames, prepend=0) != 0)
-        return np.where(changes[start] == changes[stop - 1], frames[start], mixed)
-
-    rows[frame(own.frames, rows[:, 0], rows[:, 1], -3) != frame(other.frames, rows[:, 2], rows[:, 3], -4), 4:6] = 0
 
 
 def _closed(side: _Side, other: _Side) -> np.ndarray:
