@@ -2,19 +2,22 @@
 
 A table in `languages/` maps each rule to selectors, which read from left to right:
 
-    call                  a node of that kind; `'+='` is a token, and `*` is any named node but a comment
-    call.function         the child in that role
-    parameters>identifier a child of that kind
-    'as'+identifier       the next sibling, if it is of that kind
+    call                    a node of that kind; `'+='` is a token, `*` any named node but a comment, `a|b` either
+    call.function           its child in that role
+    parameters>identifier   its children of that kind
+    true<while_statement    its parent, if it is of that kind
+    'as'+identifier         its next sibling, if it is of that kind
+    identifier=self         itself, if that is its text
+    !case_statement.value   takes the rule back from what the other selectors gave it to
 """
 
 import re
 import tomllib
-from collections import defaultdict
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +42,6 @@ SUFFIXES = {
 }
 
 RULES = {
-    "named": "nodes that are not keywords or punctuation; the grammar says which",
     "comments": "comments",
     "texts": "inner nodes with text of their own between their children",
     # Names
@@ -64,16 +66,20 @@ RULES = {
     # Members, calls and types
     "members": "leaves that declare a member where a pattern would declare a name",
     "accessed": "the member in `receiver.member`",
+    "selves": "names for the object or type that a method belongs to",
     "implicit": "names that may be members of their method's type without a receiver",
     "owners": "the type that its parent's members belong to",
+    "bases": "the type that its parent inherits members from",
+    "aliases": "declarations of another name for a type",
     "annotations": "the type of the names that its parent declares",
     "type_names": "leaves that may name a type",
     "values": "the value that its parent gives to a pattern",
     "callees": "what its parent calls",
+    "literals": "the type that its parent builds a value of without a call",
     "lists": "parameter and argument lists, whose lengths tell overloads apart",
     # Control flow
-    "blocks": "nodes whose children are statements, run in order",
-    "steps": "statements outside a block",
+    "blocks": "steps that only group others",
+    "steps": "statements",
     "bodies": "where a function starts to run",
     "branches": "statements that run their first inner step or an alternative",
     "alternatives": "`else` and `else if`",
@@ -82,9 +88,10 @@ RULES = {
     "starts": "the step that a loop runs once, first",
     "advances": "the step that a loop runs after its body",
     "switches": "statements that choose one of their cases",
+    "breakable": "switches that `break` leaves",
     "cases": "cases of a switch",
     "falls": "cases that run on into the next",
-    "certain": "marks of a switch that always takes a case, or of a loop with no test",
+    "certain": "switches that always take a case, and loops with no test",
     "tries": "statements with handlers",
     "handlers": "`catch` and `except`",
     "finalizers": "`finally`",
@@ -94,19 +101,31 @@ RULES = {
     "gotos": "`goto`",
     "labels": "the label of a statement or of a jump",
     # Imports
-    "imports": "statements that import",
-    "modules": "the path of an imported module",
-    "imported": "the name in the other file, where an import may rename it",
-    "wildcards": "marks of an import that brings in every name",
+    "imports": "imports, and their items, whose paths go on from that of the import around them",
+    "modules": "the path of an import",
+    "upward": "the dots of a relative path",
+    "wildcards": "imports that bring in every name",
+    "defaults": "a default export, and a name that imports one",
 }
 BITS = {rule: 1 << index for index, rule in enumerate(RULES)}
 
-Selector = list[tuple[str, str]]  # (how to get there from the last node, a kind or role)
-_STEP = re.compile(r"([.>+]?)('.+?'|\w+|\*)")
+Selector = list[tuple[str, list[str]]]  # (how to get there from the last node, the kinds, roles or texts it may have)
+_NAME = r"'.+?'|\w+|\*"
+_STEP = re.compile(rf"([.><+=!]?)((?:{_NAME})(?:\|(?:{_NAME}))*)")
+
+
+class Nodes(NamedTuple):
+    """One file's nodes in pre-order, each field [N], with kinds and roles as the grammar numbers them."""
+
+    kind: np.ndarray
+    role: np.ndarray
+    parent: np.ndarray
+    end: np.ndarray
+    word: np.ndarray
 
 
 class Grammar:
-    """Kinds and roles are numbered here as the grammar numbers them; `kind_ids` and `role_ids` give ours."""
+    """`kinds` and `roles` are in the order of the grammar, which may change; `kind_ids` and `role_ids` give ours."""
 
     def __init__(self, name: str) -> None:
         from tree_sitter import Language
@@ -115,54 +134,68 @@ class Grammar:
         module, _, function = self.table["grammar"].partition(":")
         self.language = language = Language(getattr(import_module(module), function)())
         self.kinds = [_kind_name(language, kind) for kind in range(language.node_kind_count)] + ["ERROR"]
-        self.roles = ["none", *(language.field_name_for_id(role + 1) for role in range(language.field_count))]
+        self.roles = ["none", *(language.field_name_for_id(role + 1) or "" for role in range(language.field_count))]
         self.kind_ids = np.array([KIND_IDS.get(kind, KIND_IDS["unknown"]) for kind in self.kinds], np.int16)
-        self.role_ids = np.array([ROLE_IDS.get(role or "", ROLE_IDS["unknown"]) for role in self.roles], np.int16)
+        self.role_ids = np.array([ROLE_IDS.get(role, ROLE_IDS["unknown"]) for role in self.roles], np.int16)
 
-        kinds = np.array(self.kinds)
-        named = ~np.char.startswith(kinds, "'")
-        self._is = defaultdict(lambda: np.zeros(len(kinds), bool), {kind: kinds == kind for kind in self.kinds})
-        self._is["*"] = named & ~np.isin(kinds, self.table["comments"].split())
-        self._by_kind = np.zeros((len(kinds), len(kinds)), np.int64)  # [parent's kind, kind]
-        self._by_role = np.zeros((len(kinds), len(self.roles)), np.int64)  # [parent's kind, role]
-        self._alone = np.where(named, BITS["named"], 0)
-        self._chains: list[tuple[int, Selector]] = []
+        self.is_comment, self.has_text = (self._kinds(self.table[rule].split()) for rule in ("comments", "texts"))
+        self.is_named = self._kinds(["*"])
+
+        # Most selectors look only at a node and its parent, so that all of them together are two look-ups.
+        self._by_kind = np.zeros((len(self.kinds), len(self.kinds)), np.int64)  # [parent's kind, kind]
+        self._by_role = np.zeros((len(self.kinds), len(self.roles)), np.int64)  # [parent's kind, role]
+        self._alone = np.zeros(len(self.kinds), np.int64)
+        self._chains: list[tuple[int, list[tuple[str, Any]]]] = []
         for rule, bit in BITS.items():
             for selector in selectors(self.table, rule):
                 self._compile(selector, bit)
 
-    def _compile(self, selector: Selector, bit: int) -> None:
-        match selector:
-            case [(_, kind)]:
-                self._alone[self._is[kind]] |= bit
-            case [(_, parent), (">", kind)]:
-                self._by_kind[np.ix_(self._is[parent], self._is[kind])] |= bit
-            case [(_, parent), (".", role)]:
-                self._by_role[np.ix_(self._is[parent], np.array(self.roles) == role)] |= bit
-            case _:
-                self._chains.append((bit, selector))
+    def _kinds(self, names: list[str]) -> np.ndarray:
+        comments = self.table["comments"].split()
+        return np.array([k in names or ("*" in names and k[0] != "'" and k not in comments) for k in self.kinds])
 
-    def tag(self, kind: np.ndarray, role: np.ndarray, parent: np.ndarray, end: np.ndarray) -> np.ndarray:
+    def _compile(self, selector: Selector, bit: int) -> None:
+        steps: list[tuple[str, Any]] = [
+            (way, names if way == "=" else np.isin(np.array(self.roles), names) if way == "." else self._kinds(names))
+            for way, names in selector
+        ]
+        match steps:
+            case [("", kinds)]:
+                self._alone[kinds] |= bit
+            case [("", parents), (">", kinds)]:
+                self._by_kind[np.ix_(parents, kinds)] |= bit
+            case [("", parents), (".", roles)]:
+                self._by_role[np.ix_(parents, roles)] |= bit
+            case _:
+                self._chains.append((bit, steps))
+
+    def tag(self, nodes: Nodes, lexicon: Mapping[bytes, int]) -> np.ndarray:
         """Return the bits of the rules that select each node of one file, [N]."""
+        kind, role, parent, end, word = nodes
         above = kind[parent]
         tags = self._by_kind.take(above * len(self.kinds) + kind) | self._by_role.take(above * len(self.roles) + role)
         tags[0] = 0
         tags |= self._alone[kind]
-        for bit, (first, *rest) in self._chains:
-            found = self._is[first[1]][kind]
-            for way, name in rest:
-                if way == "+":
-                    before = found.nonzero()[0]
-                    found = np.zeros_like(found)
-                    found[end[before[end[before] < end[parent[before]]]]] = True
+        for bit, ((sign, kinds), *steps) in self._chains:
+            found = kinds.take(kind).nonzero()[0]
+            for way, allowed in steps:
+                if not len(found):
+                    break
+                if way == "=":
+                    found = np.concatenate([found[word[found] == lexicon.get(text.encode(), -2)] for text in allowed])
+                    continue
+                if way == "<":
+                    found = parent[found]
+                elif way == "+":
+                    found = end[found[end[found] < end[parent[found]]]]
                 else:
-                    found = found[parent]
-                found &= role == self._role(name) if way == "." else self._is[name][kind]
-            tags[found] |= bit
+                    is_found = np.zeros(len(kind), bool)
+                    is_found[found] = True
+                    found = is_found.take(parent).nonzero()[0]
+                found = found[allowed[(role if way == "." else kind)[found]]]
+            if len(found):
+                tags[found] = tags[found] & ~bit if sign == "!" else tags[found] | bit
         return tags
-
-    def _role(self, name: str) -> int:
-        return self.language.field_id_for_name(name) or -1
 
 
 @cache
@@ -178,7 +211,9 @@ def read_table(name: str) -> dict[str, Any]:
 
 
 def selectors(table: dict[str, Any], rule: str) -> list[Selector]:
-    return [_STEP.findall(selector) for selector in table[rule].split()]
+    return [
+        [(way, re.findall(_NAME, names)) for way, names in _STEP.findall(selector)] for selector in table[rule].split()
+    ]
 
 
 def _kind_name(language: Any, kind: int) -> str:

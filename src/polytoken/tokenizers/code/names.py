@@ -16,33 +16,19 @@ class Names:
         self.tree = tree
         self.pattern = tree.enclosing(~tree.has("patterns"))  # the whole pattern that a node is part of
         self.names = (tree.has("names") & ~tree.has("not_names accessed") & (tree.word != NONE)).nonzero()[0]
-        self.symbol = 2 * tree.word + tree.has("apart")
-        self.scope = self._scopes()
+        self.spelling = 2 * tree.word + tree.has("apart")
 
-    def _scopes(self) -> np.ndarray:
-        tree = self.tree
-        pointer = np.where(tree.has("scopes functions classes"), tree.index, tree.parent)
-        scope, outside = follow(pointer), tree.find("outside")
-        if not len(outside):
-            return scope
-        around = tree.parent[scope[tree.parent[outside]]]
-        is_scope = pointer[outside] == outside
-        pointer[outside[~is_scope]] = around[~is_scope]
-        return follow(pointer)
-
-    @cached_property
-    def outer(self) -> np.ndarray:
-        """For a scope, the scope around it."""
-        tree = self.tree
-        outer = self.scope[tree.parent]
-        outside = tree.find("outside")  # sorted, and few are scopes themselves, as a lambda that is a default is
-        outer[outside] = outer[outer[outside]]
-        return outer
+        is_scope, outside = tree.has("scopes functions classes"), tree.find("outside")
+        above = tree.parent.copy()
+        if len(outside):
+            above[outside] = tree.parent[tree.enclosing(is_scope)[tree.parent[outside]]]
+        self.scope = follow(np.where(is_scope, tree.index, above))
+        self.outer = self.scope[above]  # for a scope, the one around it
 
     @cached_property
     def frame(self) -> np.ndarray:
-        """The function, class or file whose code a node is."""
-        return self._nearest(self.tree.has("functions classes"))[self.scope]
+        """For a scope, the function or file whose code it is."""
+        return self._nearest(self.tree.has("functions"))
 
     @cached_property
     def home(self) -> np.ndarray:
@@ -68,8 +54,8 @@ class Names:
         bound = names[self.home[names] != NONE]
         home, pattern = self.home[bound], self.pattern[bound]
         is_local = ~tree.is_root[home] & ~tree.has("classes", home)
-        since = np.where(tree.has("deferred", pattern), tree.end[tree.parent[pattern]], bound)
-        since *= is_local & tree.has("ordered deferred", pattern)
+        since = bound * (is_local & tree.has("ordered", pattern))
+        since = np.where(tree.has("deferred", pattern), tree.end[tree.parent[pattern]], since)
 
         # A `global` statement is entered too, so that it hides the scopes between its own and the file's.
         sent = tree.find("globals")
@@ -82,15 +68,15 @@ class Names:
         around = self._nearest(is_open & ~tree.has("closed"))
 
         is_declared = np.zeros(2 * len(tree.words), bool)
-        is_declared[self.symbol[bound]] = True
-        pending = names[is_declared[self.symbol[names]]]
+        is_declared[self.spelling[bound]] = True
+        pending = names[is_declared[self.spelling[names]]]
         scope = np.where(self.home[pending] != NONE, self.home[pending], self.scope[pending])
         definition = tree.scatter(bound, bound)
         place = tree.index.copy()
         place[bound] = since
         for _ in range(MAX_SCOPE_DEPTH):
             found = definition[pending] = table.find(self._key(scope, pending), place[pending])
-            is_sent = (found != NONE) & tree.has("globals", found)
+            is_sent = tree.has("globals", found)
             goes_on = (found == NONE) & ~tree.is_root[scope] | is_sent
             if not goes_on.any():
                 return definition
@@ -104,7 +90,7 @@ class Names:
         return follow(np.where(marked, self.tree.index, self.outer))
 
     def _key(self, scopes: np.ndarray, names: np.ndarray) -> np.ndarray:
-        return scopes * (2 * len(self.tree.words)) + self.symbol[names]
+        return scopes * (2 * len(self.tree.words)) + self.spelling[names]
 
     def _root(self, nodes: np.ndarray) -> np.ndarray:
         return self.tree.roots[self.tree.file(nodes)]

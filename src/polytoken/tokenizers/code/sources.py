@@ -5,7 +5,7 @@ import os
 import tokenize
 import warnings
 from dataclasses import dataclass
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePath
 
 import numpy as np
 
@@ -23,7 +23,7 @@ _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "node_modules", "$RECYCLE.BIN", "S
 class Source:
     text: str
     language: str
-    path: PurePosixPath | None = None  # within its folder, whose own name comes first
+    path: Path | None = None
     guessed: bool = False  # a `.h` file, which may be C++
 
     def encoded(self) -> bytes:
@@ -59,14 +59,14 @@ def _checked(language: object) -> str:
     return name
 
 
-def _read_file(path: Path, language: str | None, within: PurePosixPath | None = None) -> Source:
+def _read_file(path: Path, language: str | None) -> Source:
     data = files.read_bytes(path, MAX_SOURCE_BYTES)
     guessed = language is None and files.suffix(path) == ".h"
     language = language or LANGUAGE_OF.get(files.suffix(path))
     if language is None:
         raise ValueError(f"{path}: the name does not tell the language; pass language= one of {', '.join(SUFFIXES)}")
     text = _decode_python(data, path) if language == "python" else files.decode(data, path)
-    return Source(text, language, within, guessed)
+    return Source(text, language, path, guessed)
 
 
 def _decode_python(data: bytes, path: Path) -> str:
@@ -88,12 +88,10 @@ def _read_folder(folder: Path, language: str | None) -> list[Source]:
     for parent, folders, names in os.walk(folder, onerror=_skip):
         folders[:] = [name for name in folders if not _is_ignored(Path(parent, name))]
         paths += [Path(parent, name) for name in names if name[0] != "." and files.suffix(Path(name)) in wanted]
-    sources, size, top = [], 0, PurePosixPath(folder.resolve().name or "root")
+    sources, size = [], 0
     for path in sorted(paths, key=lambda path: path.parts):
         try:
-            sources.append(
-                _read_file(path, "cpp" if language == "cpp" else None, top / path.relative_to(folder).as_posix())
-            )
+            sources.append(_read_file(path, language if files.suffix(path) == ".h" else None))
         except (ValueError, OSError) as error:
             _skip(error)
             continue

@@ -1,19 +1,21 @@
 """Source code as syntax-tree nodes, source tokens or functions, with the relations between them."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 import torch
 
 from polytoken.registry import register
-from polytoken.tokenizers.code.grammar import KIND_IDS, KINDS
-from polytoken.tokenizers.code.relations import NEARNESS, RELATIONS, Analysis, Pairs, relate
+from polytoken.tokenizers.code.grammar import KINDS
+from polytoken.tokenizers.code.relations import NEARNESS, RELATIONS, Analysis, Pairs
 from polytoken.tokenizers.code.sources import LANGUAGE_OF, Source, read_sources
-from polytoken.tokenizers.code.spelling import PIECES, Spelling, ranges
-from polytoken.tokenizers.code.tree import NONE, parse, spans
-from polytoken.tokenizers.text import load_vocabulary
+from polytoken.tokenizers.code.spelling import PIECES, Spelling
+from polytoken.tokenizers.code.tree import NONE, Tree, spans
+from polytoken.tokenizers.code.units import BAG, UNITS, make_tokens
+from polytoken.tokenizers.text import Vocabulary, load_vocabulary
 from polytoken.tokenizers.text.loading import VocabularyLike
 from polytoken.tokens import TokenSet
 
@@ -26,6 +28,7 @@ _EDGE_KINDS = {name: index for index, name in enumerate(NEARNESS)}
     suffixes=tuple(LANGUAGE_OF),
     id_sizes=lambda options: (_KIND_SLOTS, _ROLE_SLOTS) + (load_vocabulary(options["vocab"]).size + 1,) * PIECES,
     pieces=PIECES,
+    feature_shape=lambda options: (BAG,) if options["unit"] == "function" else None,
     axes=1,
     relations=tuple(NEARNESS),
     nearness=tuple(NEARNESS.values()),
@@ -39,39 +42,45 @@ def code(
     vocab: VocabularyLike = None,
 ) -> TokenSet:
     """Tokenize source text, a file, or the source files of a folder."""
+    if not isinstance(unit, str) or unit not in UNITS:
+        raise ValueError(f"unit must be one of {', '.join(UNITS)}, not {unit!r}")
+    relations = _checked(relations)
     vocabulary = load_vocabulary(vocab)
-    tree = parse(read_sources(x, language))
-    pairs = relate(Analysis(tree), relations)
-    spelling = Spelling(tree.words, vocabulary)
-
-    height = spelling.height[tree.word]
-    node = tree.index.repeat(height)
-    first = height.cumsum() - height
-    ids = np.empty((len(node), 2 + PIECES), spelling.rows.dtype)
-    ids[:, 0], ids[:, 1] = tree.kind[node], tree.role[node]
-    ids[:, 2:] = spelling.rows.take(ranges(spelling.top[tree.word], height), 0)
-    extra = (node[1:] == node[:-1]).nonzero()[0] + 1
-    ids[extra, :2] = KIND_IDS["continuation"], 0
-    pairs = [pair._replace(queries=first[pair.queries], keys=first[pair.keys]) for pair in pairs]
-    if "syntax" in relations:
-        pairs.append(Pairs("parent", "child", extra, first[node[extra]]))
+    tree = Tree(read_sources(x, language))
+    nodes, ids, pairs, features = make_tokens(Analysis(tree), Spelling(tree.words, vocabulary), unit, relations)
     edges, kinds = _edges(pairs)
+    info: dict[str, Any] = {"has_error": tree.has_error, "missing": tree.missing}
+    if isinstance(x, PurePath) and tree.sources[0].path != x:
+        paths = [source.path.relative_to(x).as_posix() for source in tree.sources if source.path]
+        info["files"] = dict(zip(paths, nodes.searchsorted(tree.roots).tolist(), strict=True))
+    else:
+        info["language"] = tree.sources[0].language
     return TokenSet(
         domain="code",
         ids=torch.from_numpy(ids),
-        positions=torch.arange(len(ids), dtype=torch.int32),
+        features=None if features is None else torch.from_numpy(features),
+        positions=torch.from_numpy(np.arange(len(ids), dtype=np.int32)[:, None]),
         edges=torch.from_numpy(edges),
         relations=torch.from_numpy(kinds),
-        source=partial(_spans, tree.sources, node.astype(np.int32)),
-        labels=lambda: [KINDS[kind] for kind in ids[:, 0].tolist()],
-        info={"has_error": tree.has_error},
+        source=partial(_spans, tree.sources, nodes.astype(np.int32)),
+        labels=partial(_labels, ids, vocabulary),
+        info=info,
     )
 
 
 def words(x: str | PurePath, language: str | None = None) -> list[str]:
     """Return the names, literals and comments of `x` in order, as the vocabulary is given them."""
-    tree = parse(read_sources(x, language))
+    tree = Tree(read_sources(x, language))
     return [tree.words[word] for word in tree.word[tree.word != NONE].tolist()]
+
+
+def _checked(relations: object) -> list[str]:
+    names = [relations] if isinstance(relations, str) else relations
+    if not isinstance(names, list | tuple | set | frozenset) or not all(
+        isinstance(name, str) and name in RELATIONS for name in names
+    ):
+        raise ValueError(f"relations must be a list of some of {', '.join(RELATIONS)}, not {relations!r}")
+    return list(names)
 
 
 def _edges(pairs: list[Pairs]) -> tuple[np.ndarray, np.ndarray]:
@@ -83,3 +92,15 @@ def _edges(pairs: list[Pairs]) -> tuple[np.ndarray, np.ndarray]:
 
 def _spans(sources: list[Source], nodes: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(spans(sources)[nodes])
+
+
+def _labels(ids: np.ndarray, vocabulary: Vocabulary) -> list[str]:
+    """Return the text that each token spells, or else its keyword, its operator or the name of its kind."""
+
+    @cache
+    def label(kind: int, *pieces: int) -> str:
+        if pieces[0]:
+            return vocabulary.decode([piece - 1 for piece in pieces if piece])
+        return KINDS[kind][1:-1] if KINDS[kind][0] == "'" else KINDS[kind]
+
+    return [label(*row) for row in np.delete(ids, 1, axis=1).tolist()]

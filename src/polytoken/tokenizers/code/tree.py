@@ -1,15 +1,16 @@
 """Syntax trees as arrays over their nodes in pre-order, so that relations are NumPy and nothing recurses."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from itertools import count
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polytoken.tokenizers.code.grammar import BITS, load_grammar
+from polytoken.tokenizers.code.grammar import BITS, Grammar, Nodes, load_grammar
 from polytoken.tokenizers.code.sources import Source
 
 if TYPE_CHECKING:
@@ -18,24 +19,58 @@ if TYPE_CHECKING:
 MAX_NODES = 4_000_000
 NONE = -1
 
-_COMMENT_ORNAMENT = "#/*-= \t\n"
+_COMMENT_ORNAMENT = b"#/*-= \t\n"
+# C++ that the C grammar takes, with no error, for a function that returns a `class` or a `namespace`.
+_CPP = re.compile(rb"^[ \t]*(?:class|namespace) \w+\s*\{", re.MULTILINE)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Tree:
-    """The trees of one or more files, one after another. Every array is [N]."""
+    """The trees of one or more files, one after another. An array named in the singular is [N]."""
 
-    sources: list[Source]
-    roots: np.ndarray  # [files]
-    kind: np.ndarray
-    role: np.ndarray
-    parent: np.ndarray  # a root is its own
-    end: np.ndarray  # the first node after this one's subtree
-    tags: np.ndarray  # the bits of the rules that select the node
-    word: np.ndarray  # an index into `words`, or NONE
-    words: list[str]  # the distinct names, literals and comments
-    has_error: bool
-    missing: int  # tokens that the parser made up
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.sources: list[Source] = []
+        self.has_error = False
+        self.missing = 0  # tokens that the parser made up
+        self._lexicon: dict[bytes, int] = defaultdict(count().__next__)
+        self._files: list[tuple[Grammar, Nodes]] = []
+        starts = [0]
+        for source in sources:
+            starts.append(starts[-1] + self._add(source, MAX_NODES - starts[-1]))
+        self.roots = np.array(starts[:-1])
+        files = list(zip(starts, self._files, strict=False))
+        self.kind = np.concatenate([grammar.kind_ids[nodes.kind] for grammar, nodes in self._files])
+        self.role = np.concatenate([grammar.role_ids[nodes.role] for grammar, nodes in self._files])
+        self.parent = np.concatenate([nodes.parent + start for start, (_, nodes) in files])  # a root is its own
+        self.end = np.concatenate([nodes.end + start for start, (_, nodes) in files])  # the node after the subtree
+        self.word = np.concatenate([nodes.word for _, nodes in self._files])  # an index into `words`, or NONE
+        self.words = [text.decode() for text in self._lexicon]  # the distinct names, literals and comments
+
+    def _add(self, source: Source, room: int) -> int:
+        data = source.encoded()
+        root = _parse(data, source.language)
+        if source.guessed and (root.has_error or _CPP.search(data)):
+            other = _parse(data, "cpp")
+            if not root.has_error or _count_errors(other) < _count_errors(root):
+                source, root = replace(source, language="cpp", guessed=False), other
+        if root.descendant_count > room:
+            raise ValueError(f"the code has more syntax nodes than the limit of {MAX_NODES:,}")
+        grammar = load_grammar(source.language)
+        nodes, roles = _walk(root)
+        kind = np.minimum(_array([node.kind_id for node in nodes]), len(grammar.kinds) - 1)  # ERROR is 65535
+        size = _array([node.descendant_count for node in nodes])
+        end = np.arange(len(nodes)) + size
+        word = _read_words(data, nodes, kind, size, grammar, self._lexicon)
+        self._files.append((grammar, Nodes(kind, _array(roles), _parents(end), end, word)))
+        self.sources.append(source)
+        if root.has_error:
+            self.has_error = True
+            self.missing += sum(node.is_missing for node in nodes)
+        return len(nodes)
+
+    @cached_property
+    def tags(self) -> np.ndarray:
+        """The bits of the rules that select each node, then none for NONE: [N + 1]."""
+        return np.concatenate([*(grammar.tag(nodes, self._lexicon) for grammar, nodes in self._files), [0]])
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -53,9 +88,9 @@ class Tree:
         """Whether a node stands for source text: a leaf, or a node with text between its children."""
         return (self.end == self.index + 1) | (self.word != NONE)
 
-    def has(self, rules: str, nodes: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def has(self, rules: str, nodes: np.ndarray | slice = slice(NONE)) -> np.ndarray:
         """Return whether any of the space-separated `rules` selects each of `nodes`."""
-        return self.tags[nodes] & sum(map(BITS.__getitem__, rules.split())) != 0
+        return self.tags[nodes] & bits(rules) != 0
 
     def find(self, rules: str) -> np.ndarray:
         return self.has(rules).nonzero()[0]
@@ -73,6 +108,14 @@ class Tree:
         found = np.append(candidates, len(self))[candidates.searchsorted(nodes)]
         return np.where((found < self.end[nodes]) & (nodes != NONE), found, NONE)
 
+    def sibling(self, rule: str, nodes: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+        """Return the node of `rule` that goes with each declared name: beside it, in its pattern or beside that."""
+        child = self.child(self.find(rule))
+        found = child[self.parent[nodes]]
+        for holder in (patterns, self.parent[patterns]):
+            found = np.where(found == NONE, child[holder], found)
+        return found
+
     def scatter(self, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Return `values` at `nodes` and NONE elsewhere, [N + 1]: looking up NONE gives NONE."""
         table = np.full(len(self) + 1, NONE)
@@ -84,6 +127,11 @@ class Tree:
         return self.roots.searchsorted(nodes, "right") - 1
 
 
+@cache
+def bits(rules: str) -> int:
+    return sum(BITS[rule] for rule in rules.split())
+
+
 def follow(pointer: np.ndarray) -> np.ndarray:
     """Follow each pointer to one that points at itself, doubling the stride each time."""
     while not np.array_equal(further := pointer[pointer], pointer):
@@ -91,59 +139,23 @@ def follow(pointer: np.ndarray) -> np.ndarray:
     return pointer
 
 
-def parse(sources: Sequence[Source]) -> Tree:
-    lexicon: dict[bytes, int] = defaultdict(count().__next__)
-    parsed, roots, columns, has_error, missing, offset = [], [], [], False, 0, 0
-    for source in sources:
-        data = source.encoded()
-        source, root = _parse(source, data)
-        if offset + root.descendant_count > MAX_NODES:
-            raise ValueError(f"the code has more syntax nodes than the limit of {MAX_NODES:,}")
-        grammar = load_grammar(source.language)
-        nodes, roles = _walk(root)
-        kind = np.minimum(_array([node.kind_id for node in nodes]), len(grammar.kinds) - 1)  # ERROR is 65535
-        size, role = _array([node.descendant_count for node in nodes]), _array(roles)
-        end = np.arange(len(nodes)) + size
-        parent = _parents(end)
-        tags = grammar.tag(kind, role, parent, end)
-        word = _read_words(data, nodes, size, tags, lexicon)
-        columns.append((grammar.kind_ids[kind], grammar.role_ids[role], parent + offset, end + offset, tags, word))
-        parsed.append(source)
-        roots.append(offset)
-        offset += len(nodes)
-        if root.has_error:
-            has_error = True
-            missing += sum(node.is_missing for node in nodes)
-    kind, role, parent, end, tags, word = map(np.concatenate, zip(*columns, strict=True))
-    return Tree(
-        sources=parsed,
-        roots=np.array(roots),
-        kind=kind,
-        role=role,
-        parent=parent,
-        end=end,
-        tags=tags,
-        word=word,
-        words=[text.decode() for text in lexicon],
-        has_error=has_error,
-        missing=missing,
-    )
-
-
 def spans(sources: Sequence[Source]) -> np.ndarray:
     """Return each node's characters in its file, [N, 2]. Few callers ask, so the files are parsed again."""
     found = []
     for source in sources:
-        nodes, _ = _walk(_parse(source, source.encoded())[1])
+        nodes, _ = _walk(_parse(source.encoded(), source.language))
         found.append(source.characters(np.column_stack([[n.start_byte for n in nodes], [n.end_byte for n in nodes]])))
     return np.concatenate(found)
 
 
-def _parse(source: Source, data: bytes) -> tuple[Source, "Node"]:
+def _parse(data: bytes, language: str) -> "Node":
     from tree_sitter import Parser
 
-    root = Parser(load_grammar(source.language).language).parse(data).root_node
-    return source, root
+    return Parser(load_grammar(language).language).parse(data).root_node
+
+
+def _count_errors(root: "Node") -> int:
+    return sum(node.is_error or node.is_missing for node in _walk(root)[0]) if root.has_error else 0
 
 
 def _walk(root: "Node") -> tuple[list["Node"], list[int]]:
@@ -173,19 +185,19 @@ def _parents(end: np.ndarray) -> np.ndarray:
 
 
 def _read_words(
-    data: bytes, nodes: list["Node"], size: np.ndarray, tags: np.ndarray, lexicon: dict[bytes, int]
+    data: bytes, nodes: list["Node"], kind: np.ndarray, size: np.ndarray, grammar: Grammar, lexicon: dict[bytes, int]
 ) -> np.ndarray:
     """Return each node's number in `lexicon`, which grows, or NONE where the kind says all."""
     word = np.full(len(nodes), NONE)
-    is_comment = tags & BITS["comments"] != 0
-    leaves = ((size == 1) & (tags & BITS["named"] != 0) & ~is_comment).nonzero()[0]
+    is_comment = grammar.is_comment[kind]
+    leaves = ((size == 1) & grammar.is_named[kind]).nonzero()[0]
     leaves = leaves[leaves > 0]
     word[leaves] = [lexicon[data[node.start_byte : node.end_byte]] for node in map(nodes.__getitem__, leaves.tolist())]
-    others = (is_comment | (size > 1) & (tags & BITS["texts"] != 0)).nonzero()[0]
+    others = (is_comment | (size > 1) & grammar.has_text[kind]).nonzero()[0]
     for index, comment in zip(others.tolist(), is_comment[others].tolist(), strict=True):
         text = _own_text(data, nodes[index])
         if comment or nodes[index].is_error:
-            text = text.strip(_COMMENT_ORNAMENT.encode() if comment else None)
+            text = text.strip(_COMMENT_ORNAMENT if comment else None)
         if text:
             word[index] = lexicon[text]
     return word

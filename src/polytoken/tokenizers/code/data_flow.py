@@ -1,0 +1,156 @@
+"""Data flow: which assignments to a variable may have given it the value that a name reads."""
+
+from collections import defaultdict
+from heapq import heappop, heappush
+
+import numpy as np
+
+from polytoken.tokenizers.code.control_flow import ControlFlow
+from polytoken.tokenizers.code.spelling import ranges
+from polytoken.tokenizers.code.symbols import Symbols
+from polytoken.tokenizers.code.tree import NONE
+
+MAX_WRITES = 16  # for one read; without a bound, n branches that write and n reads would give n² edges
+MAX_STATE_BITS = 2**31
+
+
+def reaching_writes(symbols: Symbols, flow: ControlFlow) -> tuple[np.ndarray, np.ndarray]:
+    """Return pairs of a name that is read and a name, written earlier, whose value it may hold."""
+    names, tree = symbols.names, symbols.tree
+    variable = names.definition
+    is_variable = variable[symbols.written] != NONE
+    writes, values = symbols.written[is_variable], symbols.values[is_variable]
+    is_read = variable[:-1] != NONE
+    is_read[writes] = tree.has("updates", names.pattern[writes])
+    reads = (is_read & ~tree.has("globals nonlocals")).nonzero()[0]
+    count = np.bincount(variable[writes], minlength=len(tree))
+
+    # Only a variable that is written more than once needs the order of events.
+    traced, repeated = count[variable[reads]] > 1, count[variable[writes]] > 1
+    events = np.concatenate([reads[traced], writes[repeated]])
+    times = np.concatenate(
+        [2 * reads[traced], 2 * np.maximum(writes + 1, (values != NONE) * tree.end[values])[repeated] - 1]
+    )
+    frames = names.frame[np.where(tree.has("titles", names.pattern[events]), names.home[events], names.scope[events])]
+    body = tree.child(tree.find("bodies"))[frames]
+    steps = flow.step[np.maximum(events, body)]  # parameters are written as the body starts
+    readers, written = _trace(flow, events, variable[events], frames, steps, times)
+
+    # A function may run at any time, so it may see any write to a variable from outside it.
+    is_free = frames != names.frame[names.home[variable[events]]]
+    unmet = events[is_free & (times % 2 == 0) & (tree.scatter(readers, written)[events] == NONE)]
+    rest = np.concatenate([reads[~traced], unmet])
+    ordered = writes[variable[writes].argsort(kind="stable")]
+    kept = np.minimum(count[variable[rest]], MAX_WRITES)
+    chosen = ordered[ranges(count.cumsum()[variable[rest]] - kept, kept)]
+    return np.concatenate([readers, rest.repeat(kept)]), np.concatenate([written, chosen])
+
+
+def _trace(
+    flow: ControlFlow,
+    nodes: np.ndarray,
+    variables: np.ndarray,
+    frames: np.ndarray,
+    steps: np.ndarray,
+    times: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pair reads with the writes that reach them within one function. An event with an odd time is a write."""
+    if not len(nodes):
+        return nodes, nodes
+    block_of, successors = _blocks(flow)
+    order = np.lexsort((times, steps, variables, frames))
+    nodes, variables, frames, blocks = nodes[order], variables[order], frames[order], block_of[steps[order]]
+    is_write, index = times[order] % 2 == 1, np.arange(len(nodes))
+    new_frame = _changes(frames)
+    new_group = new_frame | _changes(variables)
+    run = (new_group | _changes(blocks)).cumsum()  # one variable's events in one block
+
+    last_write = np.maximum.accumulate(np.where(is_write, index, NONE))
+    is_local = ~is_write & (last_write != NONE) & (run[last_write] == run)
+    exposed = (~is_write & ~is_local).nonzero()[0]
+
+    # The last write of each run gets a bit. Bits count from 0 in each function, and a variable's are neighbours.
+    writes = is_write.nonzero()[0]
+    leaving = writes[np.roll(_changes(run[writes]), -1)]
+    group = new_group.cumsum()
+    first = group[leaving].searchsorted(group)
+    widths = group[leaving].searchsorted(group, "right") - first
+    zero = first[np.maximum.accumulate(index * new_frame)]
+    _check_size(frames[leaving], blocks[leaving])
+    made: dict[int, int] = defaultdict(int)
+    killed: dict[int, int] = defaultdict(int)
+    columns = blocks[leaving], np.arange(len(leaving)) - zero[leaving], (first - zero)[leaving], widths[leaving]
+    for block, bit, shift, width in zip(*(column.tolist() for column in columns), strict=True):
+        made[block] |= 1 << bit
+        killed[block] |= ((1 << width) - 1) << shift
+    state = _propagate(successors, made, killed)
+
+    readers, reached = [], []
+    columns = blocks[exposed], first[exposed], (first - zero)[exposed], widths[exposed]
+    for read, block, start, shift, width in zip(exposed.tolist(), *(c.tolist() for c in columns), strict=True):
+        live, room = state[block] >> shift & ((1 << width) - 1), MAX_WRITES
+        while live and room:
+            bit = live.bit_length() - 1
+            live ^= 1 << bit
+            room -= 1
+            readers.append(read)
+            reached.append(start + bit)
+    return (
+        np.concatenate([nodes[is_local], nodes[readers]]),
+        np.concatenate([nodes[last_write[is_local]], nodes[leaving[reached]]]),
+    )
+
+
+def _blocks(flow: ControlFlow) -> tuple[np.ndarray, list[list[int]]]:
+    """Merge steps that always run one after the other; return each step's block, and each block's successors."""
+    sources, targets, count = flow.sources, flow.targets, len(flow.nodes)
+    straight = (targets == sources + 1) & (np.bincount(sources, minlength=count)[sources] == 1)
+    straight &= np.bincount(targets, minlength=count)[targets] == 1
+    starts = np.ones(count, bool)
+    starts[targets[straight]] = False
+    block = starts.cumsum() - 1
+    successors: list[list[int]] = [[] for _ in range(block[-1] + 1)]
+    for source, target in zip(block[sources[~straight]].tolist(), block[targets[~straight]].tolist(), strict=True):
+        successors[source].append(target)
+    return block, successors
+
+
+def _propagate(successors: list[list[int]], made: dict[int, int], killed: dict[int, int]) -> list[int]:
+    """Return the bits of the writes that reach the start of each block, sweeping forward until nothing changes."""
+    state = [0] * len(successors)
+    again = set(made)
+    while again:
+        sweep, again, last = sorted(again), set(), NONE
+        while sweep:
+            block = heappop(sweep)
+            if block == last:
+                continue
+            last = block
+            out = state[block] & ~killed[block] | made[block] if block in made else state[block]
+            for target in successors[block]:
+                merged = state[target] | out
+                if merged != state[target]:
+                    state[target] = merged
+                    if target > block:
+                        heappush(sweep, target)
+                    else:
+                        again.add(target)
+    return state
+
+
+def _check_size(frames: np.ndarray, blocks: np.ndarray) -> None:
+    if len(blocks) * blocks.max(initial=0) > MAX_STATE_BITS:
+        starts = _changes(frames).nonzero()[0]
+        extents = np.maximum.reduceat(blocks, starts) - np.minimum.reduceat(blocks, starts)
+        if (extents * np.diff(starts, append=len(frames))).sum() > MAX_STATE_BITS:
+            raise ValueError(
+                "a function has too many branches and assignments to trace (their product is limited to "
+                f'{MAX_STATE_BITS:,}); leave "data_flow" out of relations'
+            )
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    """Return whether each value differs from the one before it."""
+    changes = np.ones(len(values), bool)
+    changes[1:] = values[1:] != values[:-1]
+    return changes
