@@ -33,7 +33,7 @@ def molecule(
     """
     from rdkit.rdBase import BlockLogs
 
-    from polytoken.tokenizers.molecule import geometry, graph, reading, relations
+    from polytoken.tokenizers.molecule import geometry, graph, reading, relations, stereo
 
     if not isinstance(hydrogens, bool) or not isinstance(conformer, bool):
         raise ValueError(f"hydrogens and conformer must be True or False, not {hydrogens!r} and {conformer!r}")
@@ -43,8 +43,11 @@ def molecule(
 
     with BlockLogs():
         mol = reading.read(x)
+        marks = (
+            stereo.label(mol, graph.atoms_of(mol), graph.bonds_of(mol)) if reading.may_have_stereo(x) else stereo.NONE
+        )
         mol, xyz = geometry.place(mol, hydrogens=hydrogens, conformer=conformer)
-        atoms = graph.describe(mol, hydrogens=hydrogens)
+        atoms = graph.describe(mol, marks, hydrogens=hydrogens)
     features = None
     if xyz is not None:
         xyz = xyz[atoms.source]
@@ -56,7 +59,7 @@ def molecule(
     else:
         ids, ends = graph.bond_tokens(atoms)
         source = atoms.source[ends]
-        edges, kinds = relations.between_bonds(ends, len(atoms.ids))
+        edges, kinds = relations.between_bonds(atoms, ends)
         if xyz is not None and features is not None:
             xyz, features = xyz[ends].mean(1), features[ends].mean(1)
 
@@ -69,7 +72,7 @@ def molecule(
         relations=torch.from_numpy(kinds),
         source=lambda: torch.from_numpy(source),
         labels=lambda: graph.labels(ids),
-        info={"3d": xyz is not None, "fragments": atoms.fragments, "stereo_groups": atoms.stereo_groups},
+        info={"3d": xyz is not None, "fragments": atoms.fragments, "stereo_groups": marks.groups},
     )
 
 

@@ -1,37 +1,40 @@
 """An RDKit molecule -> arrays of atoms and bonds, in the ids of `tables`."""
 
-import warnings
+import struct
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 from rdkit import Chem
-from rdkit.Chem import rdCIPLabeler
+from rdkit.Chem import rdqueries
 
 from polytoken.tokenizers.molecule import tables
+from polytoken.tokenizers.molecule.stereo import Stereo
 
-_MAX_CIP_STEPS = 2_000_000  # about a second; highly symmetric cages never finish
 _COLUMN = {name: column for column, name in enumerate(tables.ATOM_FIELDS)}
 _LARGEST_ID = np.array(list(tables.ATOM_FIELDS.values()), np.int16) - 1
-_HYBRIDISATION = dict.fromkeys(Chem.HybridizationType.values.values(), 0) | {
-    Chem.HybridizationType.names[name]: i for i, name in enumerate(tables.HYBRIDISATIONS, 1)
-}
-_STEREO = {label: i for i, label in enumerate(tables.STEREO, 1)}
-_STEREO_GROUP = {Chem.StereoGroupType.names[name]: i for i, name in enumerate(tables.STEREO_GROUPS, 1)}
-_BOND = {
-    kind: tables.BONDS.index(name.lower() if name.lower() in tables.BONDS else "other")
-    for name, kind in Chem.BondType.names.items()
-}
-_OPPOSITE = {1: ((0, 2), (1, 3)), 2: ((0, 1), (2, 3)), 3: ((0, 3), (1, 2))}  # ligands of @SP1, @SP2 and @SP3
-_DOUBLE, _TRIPLE = tables.BONDS.index("double"), tables.BONDS.index("triple")
 
-# What a bond adds to the counts of the atom at one end, by the other end's element and by its own kind.
-_BY_ELEMENT = np.zeros((tables.ATOM_FIELDS["element"], len(_COLUMN)), np.int16)
-_BY_ELEMENT[2:, _COLUMN["degree"]] = 1
-for _name, _elements in {"hydrogens": [1], "nitrogens": [7], "oxygens": [8], "halogens": [9, 17, 35, 53]}.items():
-    _BY_ELEMENT[_elements, _COLUMN[_name]] = 1
-_BY_BOND = np.zeros((len(tables.BONDS), 2, len(_COLUMN)), np.int16)  # [kind, in ring, F]
-_BY_BOND[_DOUBLE, :, _COLUMN["double bonds"]] = _BY_BOND[_TRIPLE, :, _COLUMN["triple bonds"]] = 1
-_BY_BOND[:, 1, _COLUMN["ring bonds"]] = 1
+# From RDKit's numbers to ours, as tables for `bytes.translate`.
+_ELEMENT = bytes(number if 0 < number < tables.WILDCARD else tables.WILDCARD for number in range(256))
+_HYBRIDISATION, _BOND = bytearray(256), bytearray([tables.BONDS.index("other")] * 256)
+for _id, _name in enumerate(tables.HYBRIDISATIONS, 1):
+    _HYBRIDISATION[Chem.HybridizationType.names[_name]] = _id
+for _id, _name in enumerate(tables.BONDS[1:-1], 1):
+    _BOND[Chem.BondType.names[_name.upper()]] = _id
+
+_UNUSUAL = rdqueries.FormalChargeEqualsQueryAtom(0, negate=True)
+_UNUSUAL.ExpandQuery(rdqueries.IsotopeGreaterQueryAtom(0), Chem.CompositeQueryType.COMPOSITE_OR)
+_UNUSUAL.ExpandQuery(rdqueries.NumRadicalElectronsGreaterQueryAtom(0), Chem.CompositeQueryType.COMPOSITE_OR)
+
+# An atom's counts are the bytes of one integer, so that a bond adds to all of them at once.
+_COUNTED = ("degree", "hydrogens", "nitrogens", "oxygens", "halogens", "double bonds", "triple bonds", "ring bonds")
+_ONE = {name: 1 << 8 * place for place, name in enumerate(_COUNTED)}
+_BY_NEIGHBOUR = [_ONE["degree"]] * 256
+_BY_NEIGHBOUR[1] = _ONE["hydrogens"]
+for _element, _name in {7: "nitrogens", 8: "oxygens", **dict.fromkeys((9, 17, 35, 53), "halogens")}.items():
+    _BY_NEIGHBOUR[_element] += _ONE[_name]
+_BY_BOND = [(_ONE.get(f"{name} bonds", 0), _ONE.get(f"{name} bonds", 0) + _ONE["ring bonds"]) for name in tables.BONDS]
+_MOST_BONDS = 127  # of one atom, so that no count overflows its byte
 
 
 @dataclass(frozen=True)
@@ -41,52 +44,7 @@ class Graph:
     ends: np.ndarray  # [2, bonds] indices into `ids`
     bond_ids: np.ndarray  # [3, bonds] kind, in ring, stereo
     fragments: int
-    stereo_groups: int
-
-
-def describe(mol: Chem.Mol, *, hydrogens: bool) -> Graph:
-    """Return the atoms and bonds of `mol`. Unless `hydrogens`, those bonded to one heavy atom are left out."""
-    atoms, bonds = atoms_of(mol), bonds_of(mol)
-    count = len(atoms)
-
-    begin, end, kind, in_ring, stereo = bond_table = np.array(
-        [
-            *ends_of(bonds),
-            [_BOND[kind] for kind in map(Chem.Bond.GetBondType, bonds)],
-            list(map(Chem.Bond.IsInRing, bonds)),
-            [0] * len(bonds),
-        ],
-        np.intp,
-    )
-    ids = np.zeros((count, len(_COLUMN)), np.int16)
-    elements = [element or tables.WILDCARD for element in map(Chem.Atom.GetAtomicNum, atoms)]
-    ids[:, _COLUMN["element"]] = elements
-    ids[:, _COLUMN["hydrogens"]] = list(map(Chem.Atom.GetTotalNumHs, atoms))
-    ids[:, _COLUMN["aromatic"]] = list(map(Chem.Atom.GetIsAromatic, atoms))
-    ids[:, _COLUMN["ring size"]] = list(map(mol.GetRingInfo().MinAtomRingSize, range(count)))
-    ids[:, _COLUMN["hybridisation"]] = [_HYBRIDISATION[h] for h in map(Chem.Atom.GetHybridization, atoms)]
-    if any(charges := list(map(Chem.Atom.GetFormalCharge, atoms))):
-        ids[:, _COLUMN["charge"]] = [2 * abs(charge) - (charge < 0) for charge in charges]
-    if any(isotopes := list(map(Chem.Atom.GetIsotope, atoms))):
-        ids[:, _COLUMN["isotope"]] = np.minimum(isotopes, _LARGEST_ID[_COLUMN["isotope"]])
-    if any(radicals := list(map(Chem.Atom.GetNumRadicalElectrons, atoms))):
-        ids[:, _COLUMN["radicals"]] = radicals
-    stereo_groups = _label_stereo(mol, atoms, bonds, ids, stereo)
-
-    ends = bond_table[:2]
-    np.add.at(ids, ends, _BY_ELEMENT[ids[ends[::-1], 0]] + _BY_BOND[kind, in_ring])
-    source = np.arange(count)
-    if 1 in elements:
-        is_hydrogen = ids[:, 0] == 1
-        ids[is_hydrogen, _COLUMN["hybridisation"]] = 0  # RDKit's value depends on who added the atom
-        mass = ids[:, _COLUMN["isotope"]]
-        np.add.at(ids[:, _COLUMN["heavy hydrogens"]], ends, (is_hydrogen * ((mass == 2) + 5 * (mass == 3)))[ends[::-1]])
-        if not hydrogens:
-            kept = ~(is_hydrogen & (ids[:, _COLUMN["degree"]] == 1) & (ids[:, _COLUMN["hydrogens"]] == 0))
-            ids, source, bond_table = ids[kept], source[kept], bond_table[:, kept[begin] & kept[end]]
-            ends = (np.cumsum(kept) - 1)[bond_table[:2]]
-    fragments = len(Chem.GetMolFrags(mol))
-    return Graph(np.minimum(ids, _LARGEST_ID), source, ends, bond_table[2:], fragments, stereo_groups)
+    fragment: np.ndarray | None  # [N] each atom's fragment, where there are several
 
 
 # Mapping methods over lists costs a fraction of RDKit's own iterators.
@@ -102,42 +60,71 @@ def ends_of(bonds: list[Chem.Bond]) -> tuple[list[int], list[int]]:
     return list(map(Chem.Bond.GetBeginAtomIdx, bonds)), list(map(Chem.Bond.GetEndAtomIdx, bonds))
 
 
-def _label_stereo(
-    mol: Chem.Mol, atoms: list[Chem.Atom], bonds: list[Chem.Bond], ids: np.ndarray, bond_stereo: np.ndarray
-) -> int:
-    """Fill in CIP labels, which unlike chiral tags do not depend on atom order. Return the count of stereo groups."""
-    centres = [i for i, tag in enumerate(map(Chem.Atom.GetChiralTag, atoms)) if tag]
-    axes = [i for i, tag in enumerate(map(Chem.Bond.GetStereo, bonds)) if tag]
-    if not centres and not axes:
-        return 0
-    try:
-        rdCIPLabeler.AssignCIPLabels(mol, maxRecursiveIterations=_MAX_CIP_STEPS)
-    except RuntimeError:
-        warnings.warn("the molecule is too symmetric for CIP rules; its stereochemistry is left out", stacklevel=2)
-        return 0
-    for i in axes:
-        if bonds[i].HasProp("_CIPCode"):
-            bond_stereo[i] = _STEREO.get(bonds[i].GetProp("_CIPCode"), 0)
-            ids[[bonds[i].GetBeginAtomIdx(), bonds[i].GetEndAtomIdx()], _COLUMN["stereo"]] = bond_stereo[i]
-    for i in centres:
-        if atoms[i].HasProp("_CIPCode"):
-            ids[i, _COLUMN["stereo"]] = _STEREO.get(atoms[i].GetProp("_CIPCode"), 0)
-        elif atoms[i].GetChiralTag() == Chem.ChiralType.CHI_SQUAREPLANAR and atoms[i].GetDegree() == 4:
-            ids[i, _COLUMN["stereo"]] = _square_planar(mol, atoms[i])
-    groups = [group for group in mol.GetStereoGroups() if group.GetGroupType() in _STEREO_GROUP]
-    for group in groups:
-        ids[[atom.GetIdx() for atom in group.GetAtoms()], _COLUMN["stereo group"]] = _STEREO_GROUP[group.GetGroupType()]
-    return len(groups)
+def describe(mol: Chem.Mol, stereo: Stereo, *, hydrogens: bool) -> Graph:
+    """Return the atoms and bonds of `mol`. Unless `hydrogens`, those bonded to one heavy atom are left out."""
+    # At a molecule's size, a NumPy call costs more than a loop, so the fields are gathered as bytes.
+    atoms, bonds = atoms_of(mol), bonds_of(mol)
+    count, (begin, end) = len(atoms), ends_of(bonds)
+    if len(bonds) > _MOST_BONDS and max(map(Chem.Atom.GetDegree, atoms)) > _MOST_BONDS:
+        raise ValueError(f"an atom is over the limit of {_MOST_BONDS} bonds")
+    elements = bytes(map(Chem.Atom.GetAtomicNum, atoms)).translate(_ELEMENT)
+    kinds = bytes(map(Chem.Bond.GetBondType, bonds)).translate(_BOND)
+    in_ring = bytes(map(Chem.Bond.IsInRing, bonds))
+
+    counts = [total * _ONE["hydrogens"] for total in map(Chem.Atom.GetTotalNumHs, atoms)]
+    for a, b, kind, ring in zip(begin, end, kinds, in_ring, strict=True):
+        shared = _BY_BOND[kind][ring]
+        counts[a] += shared + _BY_NEIGHBOUR[elements[b]]
+        counts[b] += shared + _BY_NEIGHBOUR[elements[a]]
+    packed = struct.pack(f"<{count}Q", *counts)
+    ring_sizes = list(map(mol.GetRingInfo().MinAtomRingSize, range(count)))
+    fields = {name: packed[place::8] for place, name in enumerate(_COUNTED)} | {
+        "element": elements,
+        "aromatic": bytes(map(Chem.Atom.GetIsAromatic, atoms)),
+        "ring size": bytes(ring_sizes if count < 256 else (min(size, 255) for size in ring_sizes)),
+        "hybridisation": bytes(map(Chem.Atom.GetHybridization, atoms)).translate(_HYBRIDISATION),
+    }
+    joined = b"".join(map(fields.get, _COLUMN, repeat(bytes(count))))
+    ids = np.frombuffer(joined, np.uint8).reshape(-1, count).T.astype(np.int16, order="C")
+    bond_ids = np.frombuffer(bytearray(kinds + in_ring + bytes(len(bonds))), np.uint8).reshape(3, -1)
+    _add_rare_fields(mol, stereo, ids, bond_ids)
+
+    source, ends = np.arange(count), np.array((begin, end), np.intp)
+    if 1 in elements:
+        folded = _mark_hydrogens(ids, ends)
+        if not hydrogens:
+            kept_bonds = ~folded[ends].any(0)
+            ids, source, bond_ids = ids[~folded], source[~folded], bond_ids[:, kept_bonds]
+            ends = (np.cumsum(~folded) - 1)[ends[:, kept_bonds]]
+    fragments, fragment = Chem.GetMolFrags(mol), None
+    if len(fragments) > 1:
+        fragment = np.repeat(np.arange(len(fragments)), list(map(len, fragments)))
+        fragment = fragment[np.argsort(np.concatenate(fragments))[source]]
+    return Graph(np.minimum(ids, _LARGEST_ID), source, ends, bond_ids, len(fragments), fragment)
 
 
-def _square_planar(mol: Chem.Mol, centre: Chem.Atom) -> int:
-    """Return "trans" if two like ligands face each other, and otherwise "cis"."""
-    pairing = _OPPOSITE.get(centre.GetPropsAsDict(True).get("_chiralPermutation"))
-    if pairing is None:
-        return 0
-    ranks = Chem.CanonicalRankAtoms(mol, breakTies=False, includeChirality=False)
-    ligands = [ranks[bond.GetOtherAtomIdx(centre.GetIdx())] for bond in centre.GetBonds()]
-    return _STEREO["trans" if any(ligands[a] == ligands[b] for a, b in pairing) else "cis"]
+def _add_rare_fields(mol: Chem.Mol, stereo: Stereo, ids: np.ndarray, bond_ids: np.ndarray) -> None:
+    unusual = mol.GetAtomsMatchingQuery(_UNUSUAL)
+    for atom in map(unusual.__getitem__, range(len(unusual))):  # its own iterator ends with a costly exception
+        charge, row = atom.GetFormalCharge(), ids[atom.GetIdx()]
+        row[_COLUMN["charge"]] = 2 * abs(charge) - (charge < 0)
+        row[_COLUMN["isotope"]] = min(atom.GetIsotope(), tables.ATOM_FIELDS["isotope"] - 1)
+        row[_COLUMN["radicals"]] = atom.GetNumRadicalElectrons()
+    for index, value in stereo.atoms.items():
+        ids[index, _COLUMN["stereo"]] = value
+    for index, value in stereo.grouped.items():
+        ids[index, _COLUMN["stereo group"]] = value
+    for index, value in stereo.bonds.items():
+        bond_ids[2, index] = value
+
+
+def _mark_hydrogens(ids: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Count hydrogen's isotopes on their neighbours, and return which atoms [N] those counts stand in for."""
+    field = dict(zip(_COLUMN, ids.T, strict=True))
+    is_hydrogen, mass = field["element"] == 1, field["isotope"]
+    field["hybridisation"][is_hydrogen] = 0  # RDKit's value depends on who added the atom
+    np.add.at(field["heavy hydrogens"], ends, (is_hydrogen * ((mass == 2) + 5 * (mass == 3)))[ends[::-1]])
+    return is_hydrogen & (field["degree"] == 1) & (field["hydrogens"] == 0) & (field["charge"] == 0)
 
 
 def bond_tokens(graph: Graph) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,8 @@ MAX_LINE = 200_000  # characters of one SMILES or InChI
 MAX_RECORD = 2**23  # characters of one mol block or MOL2 record
 MAX_FILE_BYTES = 2**29
 
-_LINE = re.compile(r"(\S+)(\s+\|[^|]*\|)?(.*)", re.DOTALL)  # SMILES, CXSMILES extension, name
+_AFTER_SMILES = re.compile(r"^(\s+\|[^|]*\||)")  # a CXSMILES extension, if any; a name may follow
+_STEREO_MARK = re.compile(r"[@/\\|\n\r]")
 _BLANK = "\u200b\ufeff"  # invisible, and pasted from web pages
 _WORDS = {"I", "IN", "IS", "NO", "ON"}  # valid SMILES, but before more text they begin a remark
 _COUNTS = re.compile(r"^[ \d]{2}\d[ \d]{2}\d.*(?:[Vv][23]000 *$|\n(?: *-?\d+\.\d{4}){3} [A-Z])", re.MULTILINE)
@@ -47,6 +48,11 @@ def read(x: Any) -> Chem.Mol:
     if isinstance(x, Chem.Mol):
         return _finish(Chem.Mol(x))
     raise ValueError(f"a molecule is a str, a Path or an RDKit Mol, not {type(x).__name__}")
+
+
+def may_have_stereo(x: Any) -> bool:
+    """False for a SMILES without stereo marks, the commonest input, which can then skip all search for them."""
+    return not isinstance(x, str) or _STEREO_MARK.search(x) is not None
 
 
 def _from_text(text: str, file: str | None) -> Chem.Mol:
@@ -78,9 +84,8 @@ def _from_text(text: str, file: str | None) -> Chem.Mol:
 def _from_line(line: str) -> Chem.Mol:
     if len(line) > MAX_LINE:
         raise ValueError(f"a SMILES of {len(line):,} characters is over the limit of {MAX_LINE:,}")
-    match = _LINE.fullmatch(line)
-    assert match is not None
-    smiles, extension, name = match.groups("")
+    smiles, *rest = line.split(maxsplit=1)
+    extension, name = _AFTER_SMILES.split(line[len(smiles) :], maxsplit=1)[1:] if rest else ("", "")
     # RDKit stops reading at such a character, and returns the molecule so far.
     if not (smiles.isascii() and smiles.isprintable()):
         odd = next(c for c in smiles if not (c.isascii() and c.isprintable()))
@@ -191,9 +196,8 @@ def _finish(mol: Chem.Mol, smiles: str | None = None) -> Chem.Mol:
                 atom.SetAtomMapNum(0)
         if smiles is None:
             Chem.SetDoubleBondNeighborDirections(mol)  # perception forgets an E or Z that has no such marks
-        Chem.AssignStereochemistry(mol, cleanIt=True, force=True)
-        if mol.GetStereoGroups():
-            Chem.CanonicalizeEnhancedStereo(mol)  # a racemate may be written as either enantiomer
+        if may_have_stereo(smiles):
+            Chem.AssignStereochemistry(mol, cleanIt=True, force=True)
     except (ValueError, RuntimeError) as error:
         subject = _quoted(smiles) if smiles else "the molecule"
         raise ValueError(f"{subject} is not chemically valid: {' '.join(str(error).split())[:200]}") from error

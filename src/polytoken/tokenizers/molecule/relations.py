@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from polytoken.tokenizers.molecule import tables
 from polytoken.tokenizers.molecule.graph import Graph
@@ -10,6 +9,8 @@ from polytoken.tokenizers.molecule.graph import Graph
 MAX_EDGES = 2**25
 _DENSE_TOKENS = 200  # up to here, products of dense matrices beat sparse ones
 _UNREACHABLE = tables.MAX_HOPS + 1  # as a hop count
+
+_HOPS_BY_EXPONENT = ((1023 + 63 - np.arange(1024)) // 64).astype(np.uint8)  # a float64's exponent is stored + 1023
 
 _KIND = {name: kind for kind, name in enumerate(tables.ATOM_RELATIONS)}
 _FAR = [*(f"{hops} hops" for hops in range(2, tables.MAX_HOPS + 1)), "unreachable"]
@@ -19,7 +20,7 @@ _KIND_BY_STEREO = np.array([0, *(_KIND.get(label.upper(), 0) for label in tables
 
 def between_atoms(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
     """Return edges [2, E] and kinds [E]. A bond has its order's kind, and may also be "ring" and "E" or "Z"."""
-    pairs, hops = _hop_counts(graph.ends, len(graph.ids), connected=graph.fragments == 1)
+    pairs, hops = _hop_counts(graph.ends, len(graph.ids), graph.fragment)
     unbonded = hops != 1
     order, in_ring, stereo = graph.bond_ids  # an order's id is also its relation kind
     kinds = np.array([order, in_ring * _KIND["ring"], _KIND_BY_STEREO[stereo]], np.uint8)
@@ -31,45 +32,45 @@ def between_atoms(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def between_bonds(ends: np.ndarray, atoms: int) -> tuple[np.ndarray, np.ndarray]:
+def between_bonds(graph: Graph, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return edges [2, E] and kinds [E] of the bonds `ends` [N, 2]; a pair's kind is its hop count."""
-    count = len(ends)
+    count, atoms = len(ends), len(graph.ids)
     touches = sparse.csr_array((np.ones(2 * count), (np.arange(count).repeat(2), ends.ravel())), (count, atoms))
     links = np.array(sparse.triu(touches @ touches.T, 1).nonzero())
-    pairs, hops = _hop_counts(links, count, connected=False)
+    pairs, hops = _hop_counts(links, count, None if graph.fragment is None else graph.fragment[ends[:, 0]])
     return pairs.astype(np.int32, copy=False), hops
 
 
-def _hop_counts(links: np.ndarray, count: int, *, connected: bool) -> tuple[np.ndarray, np.ndarray]:
+def _hop_counts(links: np.ndarray, count: int, part: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Return the pairs [2, E] that are at most `MAX_HOPS` links apart or unreachable, and their hop counts [E]."""
     pairs, hops = (_near_dense if count <= _DENSE_TOKENS else _near_sparse)(links, count)
-    if connected:
+    if part is None:
         return pairs, hops
-    _, part = connected_components(_adjacency(links, count), directed=False)
     sizes = np.bincount(part)
     _check_edges(count**2 - (sizes**2).sum())
     blocks = [pairs.astype(np.int32)]
+    index = np.arange(count, dtype=np.int32)
     for label in range(len(sizes)):
-        inside, outside = (np.flatnonzero(side).astype(np.int32) for side in (part == label, part != label))
-        blocks.append(np.stack([inside.repeat(len(outside)), np.tile(outside, len(inside))]))
+        inside, outside = index[part == label], index[part != label]
+        blocks.append(np.array([inside.repeat(len(outside)), np.tile(outside, len(inside))]))
     pairs = np.concatenate(blocks, axis=1)
-    return pairs, np.pad(hops, (0, pairs.shape[1] - len(hops)), constant_values=_UNREACHABLE)
+    return pairs, np.concatenate([hops, np.full(pairs.shape[1] - len(hops), _UNREACHABLE, np.uint8)])
 
 
 def _near_dense(links: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     # With each link weighted 2^-64, the sum over walks is led by the shortest, whose length is read off the
     # exponent. No graph this small has 2^64 walks of one length.
-    walks = np.eye(count)
-    walks[links, links[::-1]] = 2.0**-64
-    walks = np.linalg.matrix_power(walks, tables.MAX_HOPS).ravel()
-    near = walks.nonzero()[0]
-    hops = (64 - np.frexp(walks[near])[1]) // 64
-    return np.array(np.divmod(near, count)), hops.astype(np.uint8)
+    step = np.zeros((count, count))
+    step[links, links[::-1]] = 2.0**-64
+    step.ravel()[:: count + 1] = 1
+    walks = np.linalg.matrix_power(step, tables.MAX_HOPS)
+    near = walks != 0
+    return np.array(near.nonzero()), _HOPS_BY_EXPONENT.take(walks[near].view(np.int64) >> 52)
 
 
 def _near_sparse(links: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     reached = sparse.eye_array(count, dtype=bool, format="csr")
-    step = _adjacency(links, count)
+    step = sparse.csr_array((np.ones(links.shape[1], bool), tuple(links)), (count, count))
     step = step + step.T + reached
     times_reached = reached.astype(np.uint8)
     for _ in range(tables.MAX_HOPS):
@@ -78,10 +79,6 @@ def _near_sparse(links: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]
         times_reached = times_reached + reached
     near = times_reached.tocoo()
     return np.array(near.coords), tables.MAX_HOPS + 1 - near.data
-
-
-def _adjacency(links: np.ndarray, count: int) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(links.shape[1], bool), tuple(links)), (count, count))
 
 
 def _check_edges(count: int) -> None:

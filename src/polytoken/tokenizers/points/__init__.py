@@ -73,6 +73,8 @@ def points(
 
     length = float(unit or spacing * radius)
     scale = radius / length  # from radii to units
+    if unit and not 1e-15 < scale < 1e15:
+        raise ValueError(f"unit={unit:g} is out of all proportion to a cloud of radius {radius:g}")
     centres = local[members[:, 0]]
     source = index[members].astype(np.int32)
     coords = (centres * radius).astype(np.float32)

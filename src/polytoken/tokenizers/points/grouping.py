@@ -4,14 +4,16 @@ On a grid many distances are equal, and rounding would choose among them. So eve
 tilted a little along `SKEW`: by far more than rounding, and by too little to matter otherwise.
 """
 
+import math
+from bisect import bisect_left
+
 import numpy as np
 from scipy.spatial import KDTree
 
 from polytoken.tokenizers.points.space import SKEW, height, squared_norm
 
 _TILT = 0.05
-_BLOCK = 256  # points that are skipped or updated together
-_FLAT_POINTS = 20_000  # up to here, updating every point is faster than choosing blocks
+_FLAT_POINTS = 100_000  # up to here, a slice of the cloud is faster to update than a choice of blocks
 _TIGHT = 0.7  # a group that reaches less than this share of the gap between centres is spread out
 _FARTHEST_NEIGHBOUR = 16  # in spacings; a stray point's group stays empty rather than reach the far-off cloud
 _PLASTIC = 1.324717957244746  # multiples of its inverse powers fill a square evenly
@@ -45,26 +47,33 @@ def group(points: np.ndarray, groups: int, neighbours: int) -> tuple[np.ndarray,
 
 def farthest_points(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return `count` indices, and after each pick the distance from the picks to the farthest point left."""
-    weight, norms = _weights(points), squared_norm(points)
-    ones = np.ones(len(points))
+    # In order of height, the points that a pick can come nearest to are one slice.
+    heights = height(points)
+    order = np.argsort(heights)
+    points, heights = points.take(order, axis=0), heights[order]
+    weight, norms, ones = _weights(points), squared_norm(points), np.ones(len(points))
     rows = np.column_stack([points, ones, norms])
-    columns = np.vstack([-2 * points.T, norms, ones]) * weight  # rows @ columns: weighted squared distances
-    nearest, scratch = np.full(len(points), np.inf), np.empty(len(points))
-    picks, gaps = np.empty(count, np.intp), np.empty(count)
-    pick = (norms * weight).argmax()
-    for step in range(count):
-        picks[step] = pick
-        np.minimum(nearest, rows[pick].dot(columns, out=scratch), out=nearest)
+    columns = np.stack([*(-2 * points.T), norms, ones]) * weight  # rows @ columns: weighted squared distances
+    nearest, levels = np.full(len(points), np.inf), heights.tolist()
+    picks, gaps = [], []
+    pick, gap = int((norms * weight).argmax()), math.inf
+    for _ in range(count):
+        picks.append(pick)
+        start, stop = bisect_left(levels, levels[pick] - gap), bisect_left(levels, levels[pick] + gap)
+        slab = nearest[start:stop]
+        np.minimum(slab, rows[pick] @ columns[:, start:stop], out=slab)
         nearest[pick] = -1
-        pick = nearest.argmax()
-        gaps[step] = nearest[pick]
-    return picks, np.sqrt(gaps.clip(0))
+        pick = int(nearest.argmax())
+        gap = math.sqrt(max(nearest.item(pick), 0))
+        gaps.append(gap)
+    return order[picks], np.array(gaps)
 
 
 def farthest_points_in_blocks(points: np.ndarray, count: int, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the same as `farthest_points`, updating only the runs of `order` that a pick can come nearest to."""
-    index = np.pad(order, (0, -len(order) % _BLOCK), mode="edge").reshape(-1, _BLOCK)
-    blocks = np.stack([axis[index] for axis in points.T], axis=1)  # [blocks, 3, _BLOCK]
+    size = max(256, math.isqrt(len(points)) // 2)  # balances testing every block against updating a few
+    index = np.pad(order, (0, -len(order) % size), mode="edge").reshape(-1, size)
+    blocks = np.stack([axis[index] for axis in points.T], axis=1)  # [blocks, 3, size]
     low, high = blocks.min(2).T.copy(), blocks.max(2).T.copy()  # [3, blocks]
     weight = _weights(points)
     pick = (squared_norm(points) * weight).argmax()

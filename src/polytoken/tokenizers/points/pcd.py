@@ -22,6 +22,8 @@ def read(data: bytes, name: str) -> Shape:
     names = header.get("fields") or header["columns"]
     count = int(header["points"][0]) if "points" in header else int(header["width"][0]) * int(header["height"][0])
     check_count(count)
+    if not set(header.get("type", "f")) <= set("fiu"):
+        raise ValueError("each PCD field's TYPE must be F, I or U")
     kinds = zip(
         header.get("type", "f" * len(names)),
         header.get("size", "4" * len(names)),

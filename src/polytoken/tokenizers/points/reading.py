@@ -78,9 +78,9 @@ def _read_object(x: Any) -> Shape:
     if isinstance(x, torch.Tensor):
         x = x.detach().cpu()
         x = x.float() if x.dtype == torch.bfloat16 else x
-    if (pandas := sys.modules.get("pandas")) and isinstance(x, pandas.DataFrame):
-        if columns.names_a_place(list(map(str, x.columns))):
-            return columns.from_named({str(name): column.to_numpy() for name, column in x.items()})
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(x, pandas.DataFrame) and columns.names_a_place(list(map(str, x.columns))):
+        return columns.from_named({str(name): column.to_numpy() for name, column in x.items()})
     try:
         array = np.asarray(x)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -54,6 +54,6 @@ def _vertex_colours(part: Any) -> np.ndarray:
     stored = getattr(visual, "vertex_attributes", {}).get("color", ())  # where the part has a material too
     if getattr(visual, "kind", None) in ("vertex", "face"):
         stored = part.visual.vertex_colors
-    if len(stored) != len(part.vertices):
+    if np.shape(stored) not in ((len(part.vertices), 3), (len(part.vertices), 4)):
         return np.zeros((len(part.vertices), 3), np.float32)
     return unit_colours(np.asarray(stored)[:, :3])

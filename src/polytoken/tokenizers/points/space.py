@@ -38,10 +38,13 @@ def own_frame(local: np.ndarray) -> np.ndarray:
     Each axis points to the farthest point from the span of those before it. Principal axes would be
     undefined for a cube or a cylinder; here the tied points of a symmetric shape give the same result.
     """
-    rest, columns = local.copy(), []
+    rest = local.copy()
+    columns: list[np.ndarray] = []
     for _ in range(3):
         reach = np.sqrt(squared_norm(rest))
-        tied = np.flatnonzero(reach >= reach.max() * (1 - _TIE))
+        # Leaning towards the earlier axes settles ties that are no symmetry, such as a rectangle's two other corners.
+        score = reach * (1 + 0.01 * sum(lean * column for lean, column in zip(SKEW, columns, strict=False)))
+        tied = np.flatnonzero(score >= score.max() * (1 - _TIE))
         farthest = tied[height(local[tied]).argmax()]
         axis = rest[farthest] / reach[farthest] if reach[farthest] > 1e-12 else np.zeros(3)
         columns.append(rest @ axis)

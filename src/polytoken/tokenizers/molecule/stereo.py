@@ -1,0 +1,95 @@
+"""Stereochemistry as CIP labels, which unlike RDKit's chiral tags do not depend on the order of atoms."""
+
+import contextlib
+import warnings
+from dataclasses import dataclass, field
+
+from rdkit import Chem
+from rdkit.Chem import rdCIPLabeler
+
+from polytoken.tokenizers.molecule import tables
+
+_MAX_CIP_STEPS = 2_000_000  # highly symmetric cages never finish
+_ID = {label: i for i, label in enumerate(tables.STEREO, 1)}
+_GROUP = {Chem.StereoGroupType.names[name]: i for i, name in enumerate(tables.STEREO_GROUPS, 1)}
+_OPPOSITE = {1: ((0, 2), (1, 3)), 2: ((0, 1), (2, 3)), 3: ((0, 3), (1, 2))}  # ligands of @SP1, @SP2 and @SP3
+
+
+@dataclass(frozen=True)
+class Stereo:
+    """Ids by atom or bond index."""
+
+    atoms: dict[int, int] = field(default_factory=dict)
+    bonds: dict[int, int] = field(default_factory=dict)
+    grouped: dict[int, int] = field(default_factory=dict)  # atoms that are known only relative to their group
+    groups: int = 0
+
+
+NONE = Stereo()
+
+
+def label(mol: Chem.Mol, atoms: list[Chem.Atom], bonds: list[Chem.Bond]) -> Stereo:
+    """Return the labels of a molecule whose stereochemistry is perceived. Its stereo groups may be inverted."""
+    centres = [atom for atom in atoms if atom.GetChiralTag()]
+    axes = [bond for bond in bonds if bond.GetStereo()]
+    if not centres and not axes:
+        return NONE
+    groups = [group for group in mol.GetStereoGroups() if group.GetGroupType() in _GROUP]
+    _assign(mol, centres, axes)
+    if groups:
+        _settle_groups(mol, groups)
+        _assign(mol, centres, axes)
+    return Stereo(
+        {index: _code(bond) for bond in axes for index in (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) if _code(bond)}
+        | {atom.GetIdx(): _code(atom) or _square_planar(mol, atom) for atom in centres},
+        {bond.GetIdx(): _code(bond) for bond in axes},
+        {atom.GetIdx(): _GROUP[group.GetGroupType()] for group in groups for atom in group.GetAtoms()},
+        len(groups),
+    )
+
+
+def _assign(mol: Chem.Mol, centres: list[Chem.Atom], axes: list[Chem.Bond]) -> None:
+    with contextlib.suppress(RuntimeError):
+        rdCIPLabeler.AssignCIPLabels(mol, maxRecursiveIterations=_MAX_CIP_STEPS)
+        return
+    # One at a time, so that a cage does not cost the rest of the molecule its labels.
+    parts, failed = [*centres, *axes], 0
+    for part in parts:
+        wanted = ([part.GetIdx()], []) if isinstance(part, Chem.Atom) else ([], [part.GetIdx()])
+        try:
+            rdCIPLabeler.AssignCIPLabels(mol, *wanted, _MAX_CIP_STEPS // len(parts))
+        except RuntimeError:
+            part.ClearProp("_CIPCode")
+            failed += 1
+    if failed:
+        warnings.warn(f"{failed} stereocentres are too symmetric for the CIP rules and have no label", stacklevel=2)
+
+
+def _code(part: Chem.Atom | Chem.Bond) -> int:
+    return _ID.get(part.GetProp("_CIPCode"), 0) if part.HasProp("_CIPCode") else 0
+
+
+def _settle_groups(mol: Chem.Mol, groups: list[Chem.StereoGroup]) -> None:
+    """A racemate may be written as either enantiomer: take the one whose first centre in canonical order is R."""
+    ranks = _ranks(mol)
+    for group in groups:
+        centres = sorted(group.GetAtoms(), key=lambda atom: ranks[atom.GetIdx()])
+        if next((code for code in map(_code, centres) if code in (_ID["R"], _ID["S"])), None) == _ID["S"]:
+            for atom in centres:
+                atom.InvertChirality()
+
+
+def _square_planar(mol: Chem.Mol, centre: Chem.Atom) -> int:
+    """Return "trans" if two like ligands face each other, "cis" if none do, and 0 for any other centre."""
+    if centre.GetChiralTag() != Chem.ChiralType.CHI_SQUAREPLANAR or centre.GetDegree() != 4:
+        return 0
+    pairing = _OPPOSITE.get(centre.GetPropsAsDict(True).get("_chiralPermutation"))
+    ranks = _ranks(mol)
+    ligands = [ranks[bond.GetOtherAtomIdx(centre.GetIdx())] for bond in centre.GetBonds()]
+    if pairing is None or sorted(map(ligands.count, set(ligands)))[-1] != 2:  # only then are there two isomers
+        return 0
+    return _ID["trans" if any(ligands[a] == ligands[b] for a, b in pairing) else "cis"]
+
+
+def _ranks(mol: Chem.Mol) -> list[int]:
+    return list(Chem.CanonicalRankAtoms(mol, breakTies=False, includeChirality=False))
