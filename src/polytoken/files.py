@@ -9,6 +9,10 @@ from pathlib import Path
 
 MAX_FILE_BYTES = 2**31
 
+# Unicode, and what Windows saves in its large markets.
+# Left unrestricted, a detector takes short files for rare code pages.
+_ENCODINGS = "utf-8 utf-8-sig utf-16 cp1250 cp1251 cp1252 cp1253 cp1254 cp932 cp949 gb18030 big5".split()  # noqa: SIM905
+
 
 def suffix(path: Path) -> str:
     """Return the lower-case suffix that names the format: `.csv` for `DATA.CSV.gz`."""
@@ -36,14 +40,13 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def decode(data: bytes, name: object) -> str:
     """Return `data` as text, without a byte-order mark and with its line endings as they are."""
-    from charset_normalizer import from_bytes
+    from chardet import detect
 
-    # Left unrestricted, the detector takes short Western files for rare code pages. Left preemptive, it
-    # obeys any "charset=" or "encoding:" that a text happens to mention.
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252", "gb18030"], preemptive_behaviour=False).best()
-    if match is None:
-        raise ValueError(f"{name}: not text in a known encoding; save it as UTF-8")
-    return str(match)
+    encoding = detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
+    try:
+        return data.decode(encoding or "utf-8")  # the detector names none for text with control characters
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name}: not text in a known encoding; save it as UTF-8") from error
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:

@@ -21,6 +21,7 @@ UNSEEN_CLASS = -1
 MAX_CLASSES = 100_000
 _MOST_NUMBERED_CLASSES = 20  # beyond it, whole numbers are taken for a quantity unless the column's name says otherwise
 _CLASS_NAME = re.compile(r"(.*[ _])?(label|class|category|intent)(e?s|[ _]?id)?", re.IGNORECASE)
+_MEASUREMENT = re.compile(r"\s*[<>≤≥~$€£¥]?=?\s*[-+]?\d[\d.,]*\s*[^\d\s]{0,8}\s*")  # ">10", "12%", "5 mg"
 _CODE = re.compile(r"\s*0\d+\s*")  # "007" is a name, not seven
 
 
@@ -78,30 +79,39 @@ def read_target(table: "Table", name: str, task: str | None, visible: np.ndarray
             raise ValueError(f"{table.where(row)}: {name!r} holds several values; give each a column of its own")
     numbers = table.numbers(name)
     words = [row for row in numbers.errors if row not in table.errors]
-    coded = any(
-        isinstance(cell, bool | np.bool_) or (isinstance(cell, str) and _CODE.fullmatch(cell)) for cell in cells
-    )
-    values = numbers.values[visible & ~np.isnan(numbers.values)]
-
+    coded = any(map(_is_code, cells))
     if task is None:
-        mostly_words = np.count_nonzero(visible[words]) > len(values)
-        named = coded or (mostly_words and not _censored(cells, words))
-        task = "classification" if named or _numbers_name_classes(values, name) else "regression"
-        if task == "classification" and words and not named:
-            raise ValueError(
-                f"{table.where(words[0])}: {name} {numbers.errors[words[0]]}, unlike most of its column; "
-                "correct it, or set task to classification to make it a class"
-            )
+        task = (
+            "classification"
+            if coded
+            else _infer_task(table, name, numbers.values[visible], [r for r in words if visible[r]])
+        )
     if task == "regression":
         errors = {row: f"{name} {numbers.errors[row]}" for row in words}
         return TargetColumn(name, task, [None if math.isnan(v) else v for v in numbers.values.tolist()], errors)
     return TargetColumn(name, task, _word_labels(cells) if words or coded else _number_labels(numbers), {})
 
 
-def _censored(cells: list[Any], words: list[int]) -> bool:
-    """Whether the cells that are not numbers are all bounds such as ">10", beside numbers with decimals."""
-    bounds = all(re.match(r"\s*[<>≤≥~]=?\s*[-+.\d]", str(cells[row])) for row in words)
-    return bounds and len({cell for cell in cells if cell} - {cells[row] for row in words}) > 1
+def _is_code(cell: Any) -> bool:
+    return isinstance(cell, bool | np.bool_) or (isinstance(cell, str) and bool(_CODE.fullmatch(cell)))
+
+
+def _infer_task(table: "Table", name: str, values: np.ndarray, words: list[int]) -> str:
+    """Decide from the column's numbers and from the rows that hold something else, or refuse to guess."""
+    cells, values = table.column(name), values[~np.isnan(values)]
+    measured = [row for row in words if _MEASUREMENT.fullmatch(str(cells[row]))]
+    if len(words) - len(measured) > len(values) + len(measured):
+        return "classification"
+    if len(values) and not _numbers_name_classes(values, name):
+        return "regression"  # the words are errors of their rows
+    if not words or (
+        not len(values) and 2 * len({cells[row] for row in words}) <= min(len(words), 2 * _MOST_NUMBERED_CLASSES)
+    ):
+        return "classification"  # a few sizes or doses, each repeated, are classes too
+    raise ValueError(
+        f"{table.where(words[0])}: {name} is {cells[words[0]]!r}, so the column may hold classes or numbers; "
+        "write plain numbers, or set task to classification"
+    )
 
 
 def _numbers_name_classes(values: np.ndarray, name: str) -> bool:

@@ -143,7 +143,7 @@ class Model(nn.Module):
         x = x if size is None else nn.functional.pad(x, (0, 0, 0, size - count))
         tokens = self.backbone(x, attention_plan, positions, torch.stack(tables, 1))[:count]
 
-        # Windows see only nearby tokens. The same backbone reads a scene again at coarser levels, until it is seen whole.
+        # A window sees only nearby tokens, so the backbone reads a scene again, ever coarser, until it sees it whole.
         if coarse := coarsened(structure, layouts):
             pooled, rows, sizes = coarse
             index = upload(rows, self.device)

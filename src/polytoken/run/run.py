@@ -65,7 +65,7 @@ class Run:
         return frame.set_axis(x.index) if isinstance(x, pd.DataFrame | pd.Series) and len(x) == len(frame) else frame
 
     def embed(self, x: Any, *, workers: int | None = None, quiet: bool = True) -> np.ndarray:
-        """Return float32 vectors [rows, D] for what `predict` takes. A row that cannot be read is NaN, with a warning."""
+        """Return float32 vectors [rows, D] for what `predict` takes. An unreadable row is NaN, with a warning."""
         table, vectors, errors = self.embed_table(x, workers=workers, quiet=quiet)
         if failed := [row for row, error in enumerate(errors) if error]:
             first = f"{table.where(failed[0])}: {errors[failed[0]]}"

@@ -56,7 +56,7 @@ class Settings:
 
 
 def resolve_settings(recipes: Mapping[str, Recipe], preset: str | None, changes: Mapping[str, Any]) -> Settings:
-    """Hand each of `changes` to the tokenizers, the backbone, the schedule or the recipe that has a field of its name."""
+    """Hand each of `changes` to the tokenizer, backbone, schedule or recipe that has a field of its name."""
     left = dict(changes)
 
     def take(names: Sequence[str]) -> dict[str, Any]:

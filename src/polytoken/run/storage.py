@@ -69,10 +69,8 @@ def load(folder: Path) -> dict[str, Any]:
         raise FileNotFoundError(f"{folder} is not a run: it has no {MANIFEST}")
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"it has format version {manifest['format_version']}, and this polytoken reads up to {FORMAT_VERSION}; upgrade it"
-            )
+        if (found := manifest["format_version"]) > FORMAT_VERSION:
+            raise ValueError(f"its format version is {found}, and this polytoken reads {FORMAT_VERSION}; upgrade it")
         return _restore(folder, manifest)
     except (ValueError, KeyError, TypeError, RuntimeError) as error:
         cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else error
