@@ -3,6 +3,7 @@
 import datetime
 import math
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -52,11 +53,38 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Habit:
+    """What a domain's training inputs held. A model has learnt to read that and nothing else."""
+
+    coords: bool | None  # None if only some had them
+    feature_shape: Sequence[int] | None  # of one token; None if none had features
+
+    @classmethod
+    def of(cls, sets: Sequence[TokenSet]) -> "Habit":
+        placed = {tokens.coords is not None for tokens in sets}
+        shapes = Counter(tuple(tokens.features.shape[1:]) for tokens in sets if tokens.features is not None)
+        return cls(placed.pop() if len(placed) == 1 else None, max(shapes, key=shapes.__getitem__, default=None))
+
+    def conform(self, tokens: TokenSet) -> TokenSet:
+        """Leave out what training never had, so that a 3D file gets its SMILES' answer from a model of SMILES."""
+        if self.coords and tokens.coords is None:
+            raise ValueError("has no 3D coordinates, and every training input had them")
+        if self.coords is False and tokens.coords is not None:
+            tokens = tokens.replace(coords=None, origin=None)
+        if tokens.features is None:
+            return tokens
+        if self.feature_shape is None:
+            return tokens.replace(features=None)
+        if (shape := list(tokens.features.shape[1:])) != list(self.feature_shape):
+            raise ValueError(f"has features of shape {shape}, and the training inputs had {list(self.feature_shape)}")
+        return tokens
+
+
+@dataclass(frozen=True)
 class Reader:
     inputs: tuple[Input, ...]
     options: Mapping[str, Options]  # by domain, every default filled in
-    # By domain: whether every training input had coords (True) or none did (False). Absent for a mix.
-    placed: Mapping[str, bool] = field(default_factory=dict)
+    habits: Mapping[str, Habit] = field(default_factory=dict)  # by domain; none before training
 
     def read(self, table: "Table", workers: int | None = None) -> Iterator[list[TokenSet] | str]:
         """Yield each row's token sets, or why it has none."""
@@ -65,27 +93,15 @@ class Reader:
             causes = [result for result in results if isinstance(result, str)]
             yield table.errors.get(row) or "; ".join(causes) or self.conform(results)
 
-    def fitted(self, train: Sequence[Example]) -> "Reader":
-        """Return a reader that gives a model trained on `train` only what it has learnt to read."""
-        found: dict[str, set[bool]] = {domain: set() for domain in self.options}
-        for example in train:
-            for tokens in example.sets:
-                found[tokens.domain].add(tokens.coords is not None)
-        return replace(self, placed={domain: kinds.pop() for domain, kinds in found.items() if len(kinds) == 1})
+    def fitted(self, train: Sequence[Sequence[TokenSet]]) -> "Reader":
+        sets = [tokens for sample in train for tokens in sample]
+        return replace(self, habits={name: Habit.of([t for t in sets if t.domain == name]) for name in self.options})
 
     def conform(self, sample: Sequence[TokenSet]) -> list[TokenSet] | str:
-        """Match a sample to the training data in having coords or not, or say why it cannot be."""
-        conformed = []
-        for tokens in sample:
-            placed = self.placed.get(tokens.domain)
-            if placed and tokens.coords is None:
-                return "has no 3D coordinates, and every training input had them"
-            if placed is False and tokens.coords is not None:
-                # A molecule's features describe its 3D surroundings; the weights that read them were never trained.
-                features = None if tokens.domain == "molecule" else tokens.features
-                tokens = tokens.replace(coords=None, origin=None, features=features)
-            conformed.append(tokens)
-        return conformed
+        try:
+            return [self.habits[tokens.domain].conform(tokens) if self.habits else tokens for tokens in sample]
+        except ValueError as error:
+            return str(error)
 
     def _read_column(self, spec: Input, cells: list[Any], workers: int | None) -> Iterator[TokenSet | str]:
         results = _tokenize_all(spec.domain, [x for x in cells if x is not None], self.options[spec.domain], workers)

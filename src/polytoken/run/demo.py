@@ -36,7 +36,7 @@ def train_shared_model(sets: Sequence[DemoSet], steps: int, reporter: Reporter =
         source = open_source({"x": demo.inputs, domain: demo.labels}, {"x": domain}, None, [domain], None, True)
         prepared = prepare_labelled(source, settings, "classification", 1, reporter)
         jobs[domain], tests[domain] = prepared.job(), prepared.examples["test"]
-        layouts[domain] = settings.layout(domain, prepared.reader.options[domain], jobs[domain].train)
+        layouts |= settings.layouts(prepared.reader)
         outputs[domain] = len(set(demo.labels))
 
     torch.manual_seed(0)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from polytoken.models.model import Model
+from polytoken.models.model import Model, ModelConfig
 from polytoken.progress import Reporter
 from polytoken.recipes import Recipe, get_recipe
 from polytoken.recipes.text import CONTEXT, NEXT_TOKEN_RECIPE
@@ -84,7 +84,13 @@ def fit(
 
     examples = prepared.examples
     outputs = {found.name: found.outputs for found in learnt}
-    config = chosen.model_config(prepared.reader.options, examples["train"], outputs=outputs, causal=not labelled)
+    config = ModelConfig(
+        backbone=chosen.backbone,
+        layouts=chosen.layouts(prepared.reader),
+        outputs=outputs,
+        pooling=chosen.lead.pooling,
+        causal=not labelled,
+    )
     with torch.random.fork_rng(devices=[on] if on.type == "cuda" else []):  # the caller's random state is left alone
         torch.manual_seed(chosen.schedule.seed)
         model = Model(config).to(on)

@@ -125,7 +125,7 @@ def prepare_labelled(
     reader = Reader(source.inputs, {domain: settings.fitted_options(domain, cells) for domain, cells in inputs.items()})
     samples = dict(enumerate(reporter.track(reader.read(table, workers), "Tokenizing", len(table))))
     read = {row: sample for row, sample in samples.items() if not isinstance(sample, str)}
-    reader = reader.fitted([Example(read[row]) for row in train_rows if row in read])
+    reader = reader.fitted([read[row] for row in train_rows if row in read])
     samples |= {row: reader.conform(sample) for row, sample in read.items()}
     unread = {row: sample for row, sample in samples.items() if isinstance(sample, str)}
     splits[list(unread)] = ""

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from pathlib import Path
@@ -125,12 +125,13 @@ class Run:
         table, reader = open_query(self.reader, x)
         errors: list[str | None] = []
 
-        def readable(sample: list[TokenSet] | str) -> bool:
-            errors.append(sample if isinstance(sample, str) else None)
-            return errors[-1] is None
+        def examples() -> Iterator[Example]:
+            for sample in Reporter(quiet).track(reader.read(table, workers), "Reading", len(table)):
+                errors.append(sample if isinstance(sample, str) else None)
+                if not isinstance(sample, str):
+                    yield Example(sample)
 
-        samples = filter(readable, Reporter(quiet).track(reader.read(table, workers), "Reading", len(table)))
-        parts = [keep(out) for _, out in infer(self.model, map(Example, samples))]  # type: ignore[arg-type]
+        parts = [keep(out) for _, out in infer(self.model, examples())]
         results = np.full((len(table), *like.shape), np.nan, like.dtype)
         if parts:
             results[[error is None for error in errors]] = np.concatenate(parts)
@@ -158,5 +159,7 @@ def _own_columns(table: Table, taken: Container[str]) -> pd.DataFrame:
         free = name
         while free in taken or (free != name and free in table.columns):
             free += "_input"
-        columns[free] = pd.Series([str(cell) if isinstance(cell, Path) else cell for cell in cells], dtype=object)
-    return pd.DataFrame(columns).infer_objects()
+        column = pd.Series([str(cell) if isinstance(cell, Path) else cell for cell in cells], dtype=object)
+        # pandas' own string type cannot hold half a surrogate pair, which JSON can.
+        columns[free] = column if any(isinstance(cell, str) for cell in column) else column.infer_objects()
+    return pd.DataFrame(columns)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from polytoken.datasets.examples import Example
+from polytoken.datasets.examples import Example, Reader
 from polytoken.layers.config import PRESETS, BackboneConfig, get_preset
-from polytoken.models.model import ModelConfig
 from polytoken.recipes import Recipe
 from polytoken.registry import Layout, OptionError, Options, get_domain
 from polytoken.tokenizers.text import load_vocabulary
@@ -37,17 +36,16 @@ class Settings:
             options["vocab"] = learn(train_inputs, options) if named is None else load_vocabulary(named)
         return options
 
-    def layout(self, domain: str, options: Options, train: Sequence[Example]) -> Layout:
-        layout = get_domain(domain).layout(options)
-        if layout.feature_shape == (-1,):
-            features = (t.features for example in train for t in example.sets if t.domain == domain)
-            layout = replace(layout, feature_shape=next((tuple(f.shape[1:]) for f in features if f is not None), None))
-        window = self.recipes[domain].window
-        return layout if window is None else replace(layout, window=window)
-
-    def model_config(self, options: Mapping[str, Options], train: Sequence[Example], **more: Any) -> ModelConfig:
-        layouts = {domain: self.layout(domain, chosen, train) for domain, chosen in options.items()}
-        return ModelConfig(backbone=self.backbone, layouts=layouts, pooling=self.lead.pooling, **more)
+    def layouts(self, reader: Reader) -> dict[str, Layout]:
+        layouts = {}
+        for domain, options in reader.options.items():
+            layout = get_domain(domain).layout(options)
+            if domain in reader.habits:
+                shape = reader.habits[domain].feature_shape
+                layout = replace(layout, feature_shape=None if shape is None else tuple(shape))
+            window = self.recipes[domain].window
+            layouts[domain] = layout if window is None else replace(layout, window=window)
+        return layouts
 
     def augment(self, example: Example, rng: np.random.Generator) -> Example:
         if not self.augmenting:

@@ -13,7 +13,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from polytoken.datasets.examples import Input, Reader
+from polytoken.datasets.examples import Habit, Input, Reader
 from polytoken.datasets.targets import Target
 from polytoken.files import written_whole
 from polytoken.models.model import Model, ModelConfig
@@ -51,7 +51,7 @@ def save(folder: Path, run: Mapping[str, Any], overwrite: bool) -> None:
         "polytoken_version": version("polytoken"),
         "inputs": [asdict(spec) for spec in reader.inputs],
         "options": options,
-        "placed": reader.placed,
+        "habits": {domain: asdict(habit) for domain, habit in reader.habits.items()},
         "targets": [asdict(target) for target in run["targets"]],
         "context": run["context"],
         "model": model.config.to_json(),
@@ -92,9 +92,10 @@ def _restore(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     with torch.random.fork_rng(devices=[]):  # the starting weights are thrown away, and the caller's seed is kept
         model = Model(ModelConfig.from_json(manifest["model"]))
     model.load_state_dict(safetensors.torch.load(read(WEIGHTS)))
+    habits = {domain: Habit(**habit) for domain, habit in manifest["habits"].items()}
     return {
         "model": model.eval(),
-        "reader": Reader(tuple(Input(**spec) for spec in manifest["inputs"]), options, manifest["placed"]),
+        "reader": Reader(tuple(Input(**spec) for spec in manifest["inputs"]), options, habits),
         "targets": tuple(Target(**target) for target in manifest["targets"]),
         "context": manifest["context"],
         "report": json.loads((folder / REPORT).read_bytes()),

@@ -1,0 +1,196 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+import polytoken as pt
+
+QUICK = {"quiet": True, "depth": 1, "width": 32, "heads": 2, "steps": 4}
+LEARNING = QUICK | {"steps": 60, "learning_rate": 0.01}
+MOLECULE = {"inputs": {"smiles": "molecule"}, "target": "y"}
+
+
+def chains(count=12):
+    return {"smiles": ["C" * n + "O" for n in range(1, count + 1)], "y": [0.5 * n for n in range(1, count + 1)]}
+
+
+def same_weights(first, second):
+    return all(torch.equal(*pair) for pair in zip(first.model.parameters(), second.model.parameters(), strict=True))
+
+
+def write_input(path, domain, second, rng):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if domain == "image":
+        pixels = rng.integers(50, size=(20, 20, 3)) + [200 * second, 0, 200 * (not second)]  # noqa: RUF005
+        Image.fromarray(pixels.astype(np.uint8)).save(path.with_suffix(".png"))
+    elif domain == "points":
+        np.savetxt(path.with_suffix(".xyz"), rng.normal(size=(80, 3)) * ([1, 1, 9] if second else [9, 9, 1]))
+    else:
+        n = int(rng.integers(1, 30))
+        suffix, *contents = {
+            "text": (".txt", f"what a fine day {n}", f"this is awful {n}"),
+            "code": (".py", f"x = {n} + y\n", f"def f():\n    return [{n}]\n"),
+            "molecule": (".smi", "C" * n + "O", "C" * n + "c1ccccc1"),
+        }[domain]
+        path.with_suffix(suffix).write_text(contents[second])
+
+
+@pytest.mark.parametrize("domain", ["text", "code", "image", "points", "molecule"])
+def test_a_folder_of_each_domain_trains_saves_reloads_and_predicts(domain, tmp_path):
+    rng = np.random.default_rng(0)
+    for index in range(20):
+        split, label = "train" if index < 16 else "test", "ab"[index % 2]
+        write_input(tmp_path / "data" / split / label / str(index), domain, index % 2, rng)
+    run = pt.fit(tmp_path / "data", domain=domain, out=tmp_path / "run", **LEARNING)
+    assert run.report["scores"]["test"]["label"]["accuracy"] == 1
+    assert run.report["baseline"]["test"]["label"]["accuracy"] == 0.5
+
+    loaded, folder = pt.load(tmp_path / "run"), tmp_path / "data/test"
+    pd.testing.assert_frame_equal(loaded.predict(folder), run.predict(folder), check_exact=True)
+    assert list(loaded.predict(folder)["label_pred"]) == ["a", "a", "b", "b"]
+    assert list(loaded.predict(next(folder.glob("b/*")))["label_pred"]) == ["b"]
+    np.testing.assert_array_equal(loaded.embed(folder), run.embed(folder))
+
+
+def test_a_table_names_files_from_its_own_folder(tmp_path):
+    rng = np.random.default_rng(0)
+    for index in range(4):
+        write_input(tmp_path / "pictures" / str(index), "image", index % 2, rng)
+    (tmp_path / "index.csv").write_text("path,y\npictures/0.png,0\npictures\\1.png,1\npictures/2.png,0\ngone.png,1\n")
+    with pytest.warns(UserWarning, match=r"index.csv, row 4: .*gone.png"):
+        run = pt.fit(tmp_path / "index.csv", inputs={"path": "image"}, target="y", **QUICK)
+    assert run.report["examples"]["train"] == 3
+
+
+def test_several_inputs_and_targets_with_blanks():
+    table = chains(4) | {"note": ["hot", "cold"] * 2, "y": [1.0, 3.5, None, None], "kind": [None, "p", "q", None]}
+    with pytest.warns(UserWarning, match="row 4: y, kind: is empty"):
+        run = pt.fit(table, inputs={"smiles": "molecule", "note": "text"}, target=["y", "kind"], **QUICK)
+    assert (run.targets[0].mean, run.targets[1].classes) == (2.25, ["p", "q"])
+    assert list(run.predict(table))[-4:] == ["y_pred", "kind_pred", "kind_prob", "error"]
+    assert [tokens.domain for tokens in run.tokenize({"smiles": "C", "note": "hot"})] == ["molecule", "text"]
+
+
+def test_one_seed_gives_one_model_and_leaves_the_callers_random_state():
+    state = torch.get_rng_state()
+    first, again, other = (pt.fit(chains(), **MOLECULE, **QUICK, dropout=0.1, seed=seed) for seed in (1, 1, 2))
+    assert same_weights(first, again) and not same_weights(first, other)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_test_rows_cannot_reach_the_weights():
+    def fit(text, label):
+        table = {
+            "text": ["good", "bad", "fine", text],
+            "y": ["p", "n", "p", label],
+            "s": ["train", "Train", "val", "test"],
+        }
+        return pt.fit(table, inputs={"text": "text"}, target="y", split_column="s", **QUICK)
+
+    assert same_weights(fit("awful", "n"), fit("zzzz " * 50, "unheard of"))
+
+
+def test_a_drawn_split_keeps_scaffolds_together():
+    rings = [f"C1{'C' * n}C1" for n in range(1, 21)]
+    table = {"smiles": [ring + tail for ring in rings for tail in ("O", "N")], "y": np.arange(40) / 3}
+    first, second, third, fourth = pt.fit(table, **MOLECULE, **QUICK).report["held_out_rows"]["test"]
+    assert (first % 2, second - first, third % 2, fourth - third) == (0, 1, 0, 1)
+
+
+def test_the_task_is_printed(capsys):
+    pt.fit(chains(), **MOLECULE, **QUICK | {"quiet": False})
+    assert "Task: y: regression" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"target": "Z"}, "no column 'Z'"),
+        ({"target": None}, "name the target"),
+        ({"target": "smiles"}, "named once"),
+        ({"inputs": {"smiles": "molcule"}}, "unknown domain"),
+        ({"inputs": {"smiles": "image"}}, "row 1"),
+        ({"inputs": None, "domain": "molecule"}, "name the input column"),
+        ({"split_column": "y"}, "row 1: y is 0.5; it must be train, valid or test"),
+        ({"hydrogen": True}, "unknown setting 'hydrogen'.*hydrogens"),
+        ({"hydrogens": "yes"}, "True or False"),
+        ({"steps": 0}, "positive whole number"),
+        ({"dropout": "lots"}, "dropout"),
+        ({"task": "ranking"}, "unknown task"),
+        ({"objective": "next"}, "domain text"),
+        ({"precision": "int4"}, "unknown precision"),
+        ({"device": "abacus"}, "cannot use device"),
+    ],
+)
+def test_mistakes_are_named(changes, cause):
+    with pytest.raises(ValueError, match=cause):
+        pt.fit(chains(), **MOLECULE | QUICK | changes)
+
+
+def test_a_finished_run_is_replaced_only_when_asked(tmp_path):
+    first = pt.fit(chains(), **MOLECULE, **QUICK, out=tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match="finished run"):
+        pt.fit(chains(), **MOLECULE, **QUICK, out=tmp_path, seed=1)
+    with pytest.raises(ValueError, match="no column"):
+        pt.fit({"other": [1]}, **MOLECULE, **QUICK, out=tmp_path, overwrite=True)
+    assert same_weights(pt.load(tmp_path), first)
+    second = pt.fit(chains(), **MOLECULE, **QUICK, out=tmp_path, seed=1, overwrite=True)
+    assert same_weights(pt.load(tmp_path), second)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "model.safetensors",
+        "notes.txt",
+        "report.json",
+        "run.json",
+    ]
+
+
+def test_a_run_stores_every_option(tmp_path):
+    pt.fit(chains(), **MOLECULE, **QUICK, hydrogens=True, out=tmp_path)
+    stored = json.loads((tmp_path / "run.json").read_text())
+    assert stored["options"]["molecule"] == {"hydrogens": True, "conformer": False, "unit": "atom", "symmetry": "rigid"}
+    assert len(pt.load(tmp_path).tokenize("C")[0]) == 5
+
+
+def test_a_language_model_continues_its_text(tmp_path):
+    (tmp_path / "song.txt").write_text("row, row, row your boat\ngently down the stream\n" * 60)
+    pt.fit(tmp_path / "song.txt", domain="text", objective="next", out=tmp_path / "run", **LEARNING)
+    run = pt.load(tmp_path / "run")
+    assert run.generate("row your boat\ngently", temperature=0, max_new_tokens=140).startswith(" down the stream\nrow")
+    hot = [run.generate("row", temperature=5, seed=seed, max_new_tokens=10) for seed in (0, 0, 1)]
+    assert hot[0] == hot[1] != hot[2]
+    scores, baseline = (run.report[key]["test"]["text"]["nats_per_character"] for key in ("scores", "baseline"))
+    assert scores < baseline / 2
+    with pytest.raises(ValueError, match="reads at most"):
+        run.generate("row " * 500)
+    with pytest.raises(ValueError, match="use generate"):
+        run.predict(["row"])
+
+
+def test_a_graph_takes_its_feature_width_from_the_data(tmp_path):
+    data = pytest.importorskip("torch_geometric.data")
+
+    def graph(level, width=5):
+        return data.Data(x=torch.full((3, width), float(level)), edge_index=torch.tensor([[0, 1], [1, 2]]))
+
+    pt.fit({"g": [graph(-1), graph(1)], "y": [0, 1]}, inputs={"g": "graph"}, target="y", out=tmp_path, **LEARNING)
+    frame = pt.load(tmp_path).predict([graph(1), graph(1, width=2), graph(-1)])
+    assert list(frame["y_pred"].fillna(9)) == [1, 9, 0]
+    assert "shape" in frame["error"][1]
+
+
+def test_awkward_tables(shared):
+    tables = shared / "awkward/table"
+    with pytest.warns(UserWarning, match="row 2: ic50 '>1.*' is not a number"):
+        run = pt.fit(tables / "censored_targets.csv", **MOLECULE | {"target": "ic50"}, **QUICK)
+    assert run.targets[0].classes is None
+    clean = pt.fit(tables / "excel_bom.csv", **MOLECULE, **QUICK)
+    for name in ("semicolons.csv", "trailing_commas.csv"):
+        assert same_weights(pt.fit(tables / name, **MOLECULE, **QUICK), clean)
+    assert pt.fit(shared / "awkward/folder/two_classes", domain="image", **QUICK).targets[0].classes == ["blue", "red"]
+    with pytest.warns(UserWarning, match="record 2"):
+        run = pt.fit(shared / "awkward/molecule/one_bad_record.sdf", domain="molecule", target="y", **QUICK)
+    assert run.targets[0].mean == 2.5
