@@ -24,11 +24,14 @@ def run_attention(dtype, width, lengths, biases):
     lengths = torch.tensor(lengths)
     hi = lengths.cumsum(0).repeat_interleave(lengths)
     parts = {"coords": torch.zeros(len(hi), 3)} if "distance" in biases else {}
+    if "frames" in biases:
+        parts["frames"] = torch.arange(len(hi)) % 2
     if "relations" in biases:
         parts |= {"edges": torch.tensor([[0], [1]]), "relations": torch.tensor([0])}
     plan = plan_attention(hi - lengths.repeat_interleave(lengths), hi, **parts, triton=True)
     q = torch.zeros(len(hi), 8, width, dtype=dtype, requires_grad=True)
-    out = attention(q, q, q, plan, radii=torch.ones(8), coefficients=torch.ones(8, 4), table=torch.ones(5, 8, 16))
+    table = torch.ones(1 if biases == "relations" else 5, 8, 16)  # Triton compiles a count of one separately
+    out = attention(q, q[:, :4], q[:, 4:], plan, radii=torch.ones(8), coefficients=torch.ones(8, 4), table=table)
     out.backward(out.detach())
 
 
@@ -45,7 +48,8 @@ def cases(quick):
     if not quick:
         for dtype, widths in ((torch.bfloat16, (24, 128, 256)), (torch.float32, (32, 64, 128, 256))):
             yield from ((run_attention, dtype, width, (40, 100), both) for width in widths)
-        yield from ((run_attention, torch.bfloat16, 64, (40, 100), bias) for bias in ("none", "distance", "relations"))
+        for biases in ("none", "distance", "distance in frames", "relations"):
+            yield run_attention, torch.bfloat16, 64, (40, 100), biases
         yield from ((run_attention, torch.bfloat16, 64, (length,), both) for length in (16, 32))
         yield from ((run_norm, torch.bfloat16, width, centre) for width in (128, 8192) for centre in (False, True))
 

@@ -298,6 +298,13 @@ def test_padded_plans_compile_once_as_one_graph(triton):
     assert first == second
 
 
+def test_one_graph_serves_changing_batches():
+    torch.compiler.reset()
+    compiled = torch.compile(attention, fullgraph=True, backend="aot_eager")
+    for lengths in ((8, 8), (30, 4, 100)):
+        check(*packed(*lengths), triton=None, parts={}, function=compiled)
+
+
 @given(st.integers(0, 10**7))
 def test_buckets_waste_at_most_a_quarter(n):
     assert n <= bucket(n) <= max(n + 16, 1.25 * n)

@@ -65,13 +65,16 @@ def plan_tiles(structure: Structure, device: torch.device, padded: bool) -> Tile
         tile_of = [np.repeat(np.arange(len(cut) - 1, dtype=np.int32), np.diff(cut)) for cut in cuts]
         slots, masks = _assign_slots(structure, sides, tile_of)
         slots, masks = pad(slots, capacity(slots.shape[1], padded), 1), capacity(masks, padded)
-    layout = Tiles(
-        upload(_stack([side.rows[pick] for side, pick in zip(sides, closed, strict=True)], padded), device),
-        upload(_stack([side.rows[~pick] for side, pick in zip(sides, closed, strict=True)], padded), device),
-        *(upload(array, device) for array in (*tokens, *places, slots)),
-        masks=torch.zeros(masks, size, size, dtype=torch.int16, device=device),
-        present=torch.zeros(masks, dtype=torch.int32, device=device),
+    tables = [
+        _stack([side.rows[of_side == wanted] for side, of_side in zip(sides, closed, strict=True)], padded)
+        for wanted in (True, False)
+    ]
+    uploaded = [upload(array, device) for array in (*tables, *tokens, *places, slots)]
+    blank = (
+        torch.zeros(masks, size, size, dtype=torch.int16, device=device),
+        torch.zeros(masks, dtype=torch.int32, device=device),
     )
+    layout = Tiles._make([*uploaded, *blank])
     if structure.edges is not None and masks:
         from polytoken.kernels.attention_triton import fill_masks
 
