@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom
+from rdkit.Chem.Scaffolds.MurckoScaffold import MurckoScaffoldSmiles
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
@@ -115,7 +116,7 @@ def test_spelling_does_not_matter(smiles, rng, unit, hydrogens):
     spellings = [Chem.MolToSmiles(mol, canonical=False, kekuleSmiles=kekule) for kekule in (False, True)]
     for x in (mol, *spellings, Chem.MolToMolBlock(mol), Chem.MolToV3KMolBlock(mol)):
         assert content(x, unit=unit, hydrogens=hydrogens) == content(smiles, unit=unit, hydrogens=hydrogens)
-        assert identity(x) == identity(smiles)
+        assert (identity(x), scaffold(x)) == (identity(smiles), scaffold(smiles))
 
 
 @pytest.mark.parametrize("smiles", MOLECULES[:10])
@@ -264,3 +265,4 @@ def test_real_molecules_do_not_depend_on_spelling(shared):
         for row in list(csv.DictReader(table))[::10]:
             (other,) = Chem.MolToRandomSmilesVect(Chem.MolFromSmiles(row["smiles"]), 1, randomSeed=1)
             assert content(other) == content(row["smiles"])
+            assert scaffold(other) == MurckoScaffoldSmiles(row["smiles"])

@@ -168,6 +168,7 @@ def test_a_shape_in_other_units_is_rescaled():
         ("C" * 10_001, "10,000 atoms"),
         ("C" * 10**6, "200,000"),
         ("C1CC1" * 1_001, "1,000 rings"),
+        ("N[C@@H](C)C(=O)" * 1_001 + "O", "1,001 stereocentres"),
         ("O." * 9_000 + "O", "pairs"),
         ("[W]" + "(C)" * 300, "127 bonds"),
         (METHANOL.replace(" 6 5 0", " 2000000000 5 0"), "10,000 atoms"),

@@ -190,9 +190,8 @@ def test_a_mesh_does_not_depend_on_its_numbering_or_place(mesh, seed, symmetry):
     assert_same(tokenize(other, symmetry=symmetry, normals=True), tokenize(mesh, symmetry=symmetry, normals=True))
 
 
-@given(seeds)
-def test_a_rigid_mesh_ignores_rotation(seed):
-    mesh = trimesh.convex.convex_hull(np.random.default_rng(seed).normal(size=(40, 3)))
+@given(st.sampled_from([*MESHES[:2], trimesh.convex.convex_hull(sheet(40))]), seeds)
+def test_a_rigid_mesh_ignores_rotation(mesh, seed):
     turned = trimesh.Trimesh(Rotation.random(None, seed).apply(np.array(mesh.vertices)), mesh.faces, process=False)
     assert_same(tokenize(turned, symmetry="rigid", normals=True), tokenize(mesh, symmetry="rigid", normals=True))
 

@@ -78,27 +78,19 @@ def molecule(
 
 def identity(x: Any) -> str:
     """Return the canonical isomeric SMILES, which every spelling and file of one molecule shares."""
-    from rdkit import Chem
     from rdkit.rdBase import BlockLogs
 
-    from polytoken.tokenizers.molecule import reading
+    from polytoken.tokenizers.molecule import keys, reading
 
     with BlockLogs():
-        mol = Chem.RemoveHs(reading.read(x))
-        if any(group.GetGroupType() != Chem.STEREO_ABSOLUTE for group in mol.GetStereoGroups()):
-            return Chem.MolToCXSmiles(mol, Chem.SmilesWriteParams(), Chem.CXSmilesFields.CX_ENHANCEDSTEREO)
-        return Chem.MolToSmiles(mol)
+        return keys.canonical_smiles(reading.read(x))
 
 
 def scaffold(x: Any) -> str:
     """Return the SMILES of the Bemis-Murcko scaffold, without stereochemistry; "" if there is no ring."""
-    from rdkit import Chem
-    from rdkit.Chem.Scaffolds import MurckoScaffold
     from rdkit.rdBase import BlockLogs
 
-    from polytoken.tokenizers.molecule import reading
+    from polytoken.tokenizers.molecule import keys, reading
 
     with BlockLogs():
-        mol = Chem.RemoveAllHs(reading.read(x))
-        Chem.RemoveStereochemistry(mol)
-        return MurckoScaffold.MurckoScaffoldSmiles(mol=mol, includeChirality=False)
+        return keys.scaffold_smiles(reading.read(x))

@@ -1,6 +1,5 @@
 """Stereochemistry as CIP labels, which unlike RDKit's chiral tags do not depend on the order of atoms."""
 
-import contextlib
 import warnings
 from dataclasses import dataclass, field
 
@@ -9,6 +8,8 @@ from rdkit.Chem import rdCIPLabeler
 
 from polytoken.tokenizers.molecule import tables
 
+MAX_CENTRES = 1_000
+_AT_ONCE = 40  # centres; each holds a tree of the whole molecule until the call ends
 _MAX_CIP_STEPS = 2_000_000  # highly symmetric cages never finish
 _ID = {label: i for i, label in enumerate(tables.STEREO, 1)}
 _GROUP = {Chem.StereoGroupType.names[name]: i for i, name in enumerate(tables.STEREO_GROUPS, 1)}
@@ -49,20 +50,28 @@ def label(mol: Chem.Mol, atoms: list[Chem.Atom], bonds: list[Chem.Bond]) -> Ster
 
 
 def _assign(mol: Chem.Mol, centres: list[Chem.Atom], axes: list[Chem.Bond]) -> None:
-    with contextlib.suppress(RuntimeError):
-        rdCIPLabeler.AssignCIPLabels(mol, maxRecursiveIterations=_MAX_CIP_STEPS)
-        return
-    # One at a time, so that a cage does not cost the rest of the molecule its labels.
-    parts, failed = [*centres, *axes], 0
-    for part in parts:
-        wanted = ([part.GetIdx()], []) if isinstance(part, Chem.Atom) else ([], [part.GetIdx()])
-        try:
-            rdCIPLabeler.AssignCIPLabels(mol, *wanted, _MAX_CIP_STEPS // len(parts))
-        except RuntimeError:
-            part.ClearProp("_CIPCode")
-            failed += 1
+    parts = [*centres, *axes]
+    if len(parts) > MAX_CENTRES:
+        raise ValueError(f"{len(parts):,} stereocentres are over the limit of {MAX_CENTRES:,}")
+    failed = 0
+    for start in range(0, len(parts), _AT_ONCE):
+        batch = parts[start : start + _AT_ONCE]
+        if not _try_assign(mol, batch, _MAX_CIP_STEPS):
+            # One at a time, so that a cage does not cost the rest of the molecule its labels.
+            failed += sum(not _try_assign(mol, [part], _MAX_CIP_STEPS // len(batch)) for part in batch)
     if failed:
         warnings.warn(f"{failed} stereocentres are too symmetric for the CIP rules and have no label", stacklevel=2)
+
+
+def _try_assign(mol: Chem.Mol, parts: list[Chem.Atom | Chem.Bond], steps: int) -> bool:
+    atoms, bonds = ([part.GetIdx() for part in parts if isinstance(part, kind)] for kind in (Chem.Atom, Chem.Bond))
+    try:
+        rdCIPLabeler.AssignCIPLabels(mol, atoms, bonds, steps)
+    except RuntimeError:
+        for part in parts:
+            part.ClearProp("_CIPCode")
+        return False
+    return True
 
 
 def _code(part: Chem.Atom | Chem.Bond) -> int:

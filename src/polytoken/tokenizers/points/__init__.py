@@ -67,7 +67,7 @@ def points(
 
     local, origin, radius = space.normalise(cloud.points)
     count = groups or min(max(_FEWEST_GROUPS, len(local) // neighbours), MAX_GROUPS, MAX_MEMBERS // neighbours)
-    members, spacing = grouping.group(space.own_frame(local) if rigid else local, count, neighbours)
+    members, spacing = grouping.group(local @ space.own_axes(local) if rigid else local, count, neighbours)
     if not rigid and len(members) > WINDOW:
         members = members[space.curve_order(local[members[:, 0]])]
 

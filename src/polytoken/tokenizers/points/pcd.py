@@ -33,7 +33,7 @@ def read(data: bytes, name: str) -> Shape:
     # Padding fields are all named "_", so the layout numbers them.
     layout = np.dtype([(f"f{i}", f"<{kind}{size}", (int(repeat),)) for i, (kind, size, repeat) in enumerate(kinds)])
     decoder = {b"ascii": _ascii, b"binary": _binary, b"binary_compressed": _compressed}.get(end[1].lower())
-    if decoder is None or len(layout) != len(names) or count <= 0:
+    if decoder is None or count <= 0:
         raise ValueError("the PCD header is damaged or promises no points")
     table = {key: values[:, 0] for key, values in zip(names, decoder(data[end.end() :], layout, count), strict=True)}
 
@@ -49,7 +49,7 @@ def read(data: bytes, name: str) -> Shape:
 
 
 def _ascii(body: bytes, layout: np.dtype, count: int) -> list[np.ndarray]:
-    widths = [layout[i].shape[0] for i in range(len(layout))]
+    widths = [layout[name].shape[0] for name in layout.names or ()]
     values = np.fromstring(body.strip(), sep=" ")
     if len(values) != count * sum(widths):
         raise ValueError(f"the header promises {count:,} points, but {len(values) // sum(widths):,} follow")
@@ -60,7 +60,7 @@ def _binary(body: bytes, layout: np.dtype, count: int) -> list[np.ndarray]:
     if len(body) < count * layout.itemsize:
         raise ValueError(f"the header promises {count:,} points, but {len(body) // layout.itemsize:,} follow")
     rows = np.frombuffer(body, layout, count)
-    return [rows[f"f{i}"] for i in range(len(layout))]
+    return [rows[name] for name in layout.names or ()]
 
 
 def _compressed(body: bytes, layout: np.dtype, count: int) -> list[np.ndarray]:
@@ -68,8 +68,9 @@ def _compressed(body: bytes, layout: np.dtype, count: int) -> list[np.ndarray]:
     if size != count * layout.itemsize or size > MAX_FILE_BYTES or len(body) < 8 + packed_size:
         raise ValueError(f"the compressed data is cut short or is not the {count:,} points that the header promises")
     plain = _unpack_lzf(body[8 : 8 + packed_size], size)
-    starts = np.cumsum([0, *(layout[i].itemsize for i in range(len(layout)))]) * count  # one field after another
-    return [np.frombuffer(plain, layout[i], count, starts[i]) for i in range(len(layout))]
+    fields = [layout[name] for name in layout.names or ()]
+    starts = np.cumsum([0, *(field.itemsize for field in fields[:-1])]) * count  # one field after another
+    return [np.frombuffer(plain, field, count, start) for field, start in zip(fields, starts, strict=True)]
 
 
 def _unpack_lzf(packed: bytes, size: int) -> bytearray:

@@ -1,6 +1,7 @@
 """`Shape`: what every reader returns."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,7 +41,7 @@ class Shape:
             raise ValueError("no point has finite coordinates")
         dropped = len(self.points) - len(kept)
         warnings.warn(f"{self.name}: dropped {dropped} of {len(self.points)} points with NaN or inf", stacklevel=2)
-        return Shape(*(None if a is None else a[kept] for a in (self.points, self.normals, self.colours))), kept
+        return self._with(self.points[kept], lambda values: values[kept]), kept
 
     def distinct(self) -> tuple["Shape", np.ndarray]:
         """Return each place once, in an order that the input's order does not affect, and its index."""
@@ -49,9 +50,13 @@ class Shape:
         moved = points[1:] != points[:-1]
         starts = np.flatnonzero(np.concatenate([[True], moved[:, 0] | moved[:, 1] | moved[:, 2]]))
         if len(starts) == len(points):
-            return Shape(points, *(None if a is None else a[order] for a in (self.normals, self.colours))), order
+            return self._with(points, lambda values: values[order]), order
         repeats = np.diff(starts, append=len(points))[:, None]
-        means = (
-            None if a is None else np.add.reduceat(a[order], starts) / repeats for a in (self.normals, self.colours)
+        merged = self._with(
+            points[starts], lambda values: np.add.reduceat(values[order], starts, dtype=float) / repeats
         )
-        return Shape(points[starts], *means), np.minimum.reduceat(order, starts)
+        return merged, np.minimum.reduceat(order, starts)
+
+    def _with(self, points: np.ndarray, follow: Callable[[np.ndarray], np.ndarray]) -> "Shape":
+        normals, colours = (None if values is None else follow(values) for values in (self.normals, self.colours))
+        return Shape(points, normals, colours)

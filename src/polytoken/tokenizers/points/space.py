@@ -5,6 +5,8 @@ import numpy as np
 # No lattice lines up with this direction, so it separates points that a grid would tie.
 SKEW = np.array([0.7390851332151607, 0.5671432904097838, 0.3634352371590134])
 _TIE = 1e-4  # lengths this close, in radii, are equal but for rounding
+_MOST_TIES = 1024  # on a sphere every point ties
+_NOTHING = 1e-12  # the thickness of a plane, in radii
 _CURVE_BITS = 16
 
 
@@ -32,24 +34,31 @@ def normalise(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     return local, points[0] + mean, radius
 
 
-def own_frame(local: np.ndarray) -> np.ndarray:
-    """Return normalised points in axes that turn with them.
+def own_axes(local: np.ndarray, landmarks: np.ndarray | None = None) -> np.ndarray:
+    """Return [3, 3] columns: axes that turn with the normalised points `local`.
 
     Each axis points to the farthest point from the span of those before it. Principal axes would be
-    undefined for a cube or a cylinder; here the tied points of a symmetric shape give the same result.
+    undefined for a cube or a cylinder. Ties are settled by how the points see `landmarks` (by default, each
+    other), and those that remain are symmetries, which give the same result whichever is taken.
     """
-    rest = local.copy()
-    columns: list[np.ndarray] = []
-    for _ in range(3):
+    # How a mesh is cut shows only faintly, so its ties are judged more finely than a cloud's.
+    landmarks, margin = (local, _TIE**1.5) if landmarks is None else (landmarks, _TIE**2)
+    rest, axes = local.copy(), np.zeros((3, 3))
+    for axis in axes:
         reach = np.sqrt(squared_norm(rest))
-        # Leaning towards the earlier axes settles ties that are no symmetry, such as a rectangle's two other corners.
-        score = reach * (1 + 0.01 * sum(lean * column for lean, column in zip(SKEW, columns, strict=False)))
-        tied = np.flatnonzero(score >= score.max() * (1 - _TIE))
+        if reach.max() < _NOTHING:
+            break
+        tied = np.flatnonzero(reach >= reach.max() * (1 - _TIE))
+        # Leaning towards the earlier axes tells apart a rectangle's two other corners, once one is chosen.
+        lean = SKEW @ axes
+        if 1 < len(tied) <= _MOST_TIES:
+            weights = 2 + landmarks @ lean
+            view = np.array([np.sqrt(squared_norm(landmarks - point)) @ weights for point in local[tied]])
+            tied = tied[view >= view.max() * (1 - margin)]
         farthest = tied[height(local[tied]).argmax()]
-        axis = rest[farthest] / reach[farthest] if reach[farthest] > 1e-12 else np.zeros(3)
-        columns.append(rest @ axis)
-        rest -= columns[-1][:, None] * axis
-    return np.stack(columns, axis=1)
+        axis[:] = rest[farthest] / reach[farthest]
+        rest -= (rest @ axis)[:, None] * axis
+    return axes.T
 
 
 def curve_order(local: np.ndarray) -> np.ndarray:

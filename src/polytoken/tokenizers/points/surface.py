@@ -22,11 +22,12 @@ def sample(mesh: Shape, count: int, *, rigid: bool, normals: bool) -> tuple[Shap
     faces = mesh.faces[kept]
     used = np.flatnonzero(np.bincount(faces.ravel()))
     vertices, _ = Shape(mesh.points[used]).distinct()
-    _, origin, radius = space.normalise(vertices.points)
+    distinct, origin, radius = space.normalise(vertices.points)
     heights = np.zeros(len(mesh.points))
-    heights[used] = space.height(mesh.points[used] - origin)
-    if rigid:
-        heights[used] = space.height(space.own_frame((mesh.points[used] - origin) / radius))
+    local = (mesh.points[used] - origin) / radius
+    if rigid:  # a symmetric shape is seldom cut into symmetric triangles, so their centres settle its axes
+        local = local @ space.own_axes(distinct, (mesh.points[faces] - origin).mean(1) / radius)
+    heights[used] = space.height(local)
 
     # Corners, then triangles, are put in an order of their own.
     ordered = np.take_along_axis(faces, np.argsort(heights[faces], axis=1), axis=1)

@@ -19,16 +19,17 @@ _HEAD_CHARACTERS = 2**16
 _SEPARATORS = (";", "\t", "|", " ", ",")  # the comma last, since it may be a decimal mark
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _MOLECULE = re.compile(r"\s*\d+[ \t]*\n.*\n\s*[A-Z][a-z]?(?:[ \t]+-?\d\S*){3}")
-_COMMENT = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
+_COMMENT = re.compile(r"^[ \t]*(?:#(?!N/A|[A-Z/0]+[!?])|//).*", re.MULTILINE)  # `#REF!` is a spreadsheet's error
+_NUMBER_START = re.compile(r"[-+−(]?\.?\d")
 
 
 def read(data: bytes, name: str) -> Shape:
     import pandas as pd
 
+    check_count(max(data.count(b"\n"), data.count(b"\r")), "lines")
     text = files.decode(data, name).replace("\r\n", "\n").replace("\r", "\n")
     if _MOLECULE.match(text):
         raise ValueError("this XYZ file is a molecule, not a scan; use the domain 'molecule'")
-    check_count(text.count("\n"), "lines")
     head = text[:_HEAD_CHARACTERS].split("\n")[:1000]
     separator, first = _first_row(head)
     above = [line for line in head[:first] if line.strip(" \t,;|")]
@@ -49,9 +50,9 @@ def read(data: bytes, name: str) -> Shape:
     if above and above[-1].strip().isdecimal() and len(table) < int(above[-1]):
         warnings.warn(f"{name} promises {int(above[-1]):,} points, but only {len(table):,} follow", stacklevel=2)
     if columns.names_a_place(names):
-        found = {name: names.index(name) for name in columns.wanted(names)}
-        return columns.from_named({name: _numbers(table[i]) for name, i in found.items() if i in table})
-    return columns.from_array(_unnamed(table, head[first], separator, names))
+        found = {name: names.index(name) for name in columns.wanted(names) if names.index(name) in table}
+        return columns.from_named(dict(zip(found, _numbers(table[list(found.values())]).T, strict=True)))
+    return columns.from_array(_unnamed(table, names))
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -73,10 +74,15 @@ def _first_row(head: list[str]) -> tuple[str, int]:
     rows = [i for i, count in enumerate(counts[separator]) if count >= 3]
     if not rows:
         raise ValueError("no line near the top holds three numbers, x, y and z")
-    # Two numbers make a damaged row, not a title: it is read, and so reported.
-    first = rows[0]
-    while first and counts[separator][first - 1] == 2 and _NUMBER.match(head[first - 1].strip()):
-        first -= 1
+    first, width = rows[0], len(_cells(head[rows[0]], separator))
+    if len(rows) > 1 and columns.names_a_place(_cells(head[first], separator)):
+        return separator, rows[1]
+    # A line above that looks like a row is a damaged one, not a title: it is read, and so reported.
+    for i in reversed(range(first)):
+        cells = [] if _COMMENT.match(head[i]) else _cells(head[i], separator)
+        numeric = [bool(_NUMBER_START.match(cell)) for cell in cells]
+        if sum(numeric) >= 2 and (len(cells) == width or all(numeric)) and not columns.names_a_place(cells):
+            first = i
     # pandas writes the column numbers of an array as its header.
     if len(rows) > 1 and re.fullmatch(r",?0,1,2(?:,\d+)*", head[first]) and "." in head[rows[1]]:
         first = rows[1]
@@ -94,13 +100,12 @@ def _header(above: list[str], separator: str, width: int) -> list[str]:
     return names if len(names) == width and separator != " " else []
 
 
-def _unnamed(table: "pd.DataFrame", row: str, separator: str, names: list[str]) -> np.ndarray:
+def _unnamed(table: "pd.DataFrame", names: list[str]) -> np.ndarray:
     if any(name.lower() in ("lat", "latitude") for name in names):
         raise ValueError("latitude and longitude are angles, not lengths; project them to x and y first")
-    numeric = [i for i, cell in enumerate(_cells(row, separator)) if _NUMBER.fullmatch(cell) and i in table]
-    if len(numeric) < 3:
-        numeric = list(table)
-    array = np.column_stack([_numbers(table[i]) for i in numeric])
+    # A column of words is a label; a word among numbers is a fault.
+    numeric = [i for i in table if _mostly_numbers(table[i])]
+    array = _numbers(table[numeric])
     if array.shape[1] > 3 and len(array) > 3 and (np.diff(array[:, 0]) == 1).all():  # row numbers
         array = array[:, 1:]
     if array.shape[1] > 3 and any(name and not name.isdecimal() for name in names):
@@ -108,14 +113,24 @@ def _unnamed(table: "pd.DataFrame", row: str, separator: str, names: list[str]) 
     return array
 
 
-def _numbers(column: "pd.Series") -> np.ndarray:
-    if column.dtype.kind in "fiu":
-        return column.to_numpy(np.float64)
-    cells = column.fillna("nan").astype(str).str.strip().replace(r"(?i)^(?:n/?a|null|none|)$", "nan", regex=True)
-    commas, valid = cells.str.contains(",", regex=False), cells.str.fullmatch(f"(?i){_NUMBER.pattern}")
-    if cells.str.contains(".", regex=False).any():
-        valid &= ~commas  # beside decimal points, a comma may mark thousands
-    if not valid.all():
-        row = valid.idxmin()
-        raise ValueError(f"row {row + 1}, column {column.name + 1}: {cells[row][:40]!r} is not a plain number")
-    return cells.str.replace(",", ".").to_numpy().astype(np.float64)
+def _mostly_numbers(column: "pd.Series") -> bool:
+    cells = column.dropna()[:100].astype(str)
+    return bool(len(cells)) and cells.str.match(_NUMBER_START.pattern).mean() >= 0.5
+
+
+def _numbers(table: "pd.DataFrame") -> np.ndarray:
+    """Return [rows, columns] float64, reading decimal commas and naming the first cell that is no number."""
+    table = table.copy(deep=False)
+    written = {i: table[i].fillna("nan").astype(str).str.strip() for i in table if table[i].dtype.kind not in "fiu"}
+    # Beside decimal points, a comma may mark thousands.
+    has_points = bool(written) and any(
+        (written[i].str.contains(".", regex=False) if i in written else table[i] % 1 > 0).any() for i in table
+    )
+    for i, cells in written.items():
+        cells = cells.str.replace(r"(?i)^(?:#?n/?a|null|none|)$", "nan", regex=True).str.replace("−", "-")
+        valid = cells.str.fullmatch(f"(?i){_NUMBER.pattern}") & ~(has_points & cells.str.contains(","))
+        if not valid.all():
+            row = valid.idxmin()
+            raise ValueError(f"row {row + 1}, column {i + 1}: {cells[row][:40]!r} is not a plain number")
+        table[i] = cells.str.replace(",", ".").to_numpy().astype(np.float64)
+    return table.to_numpy(np.float64)
