@@ -1,7 +1,7 @@
 """`polytoken train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -38,7 +38,7 @@ def train(
             raise ValueError(f"--input takes COLUMN:DOMAIN, such as smiles:molecule, not {named!r}")
         columns[column] = column_domain
     settings = {"epochs": epochs, "steps": steps, "seed": seed} | parse_assignments(assignments)
-    arguments = {
+    arguments: dict[str, Any] = {
         "inputs": columns or None,
         "domain": domain,
         "target": targets,

@@ -75,7 +75,7 @@ def read_target(table: "Table", name: str, task: str | None, visible: np.ndarray
         raise ValueError(f"unknown task {task!r}; choose from {', '.join(TASKS)}")
     cells = [None if row in table.errors else cell for row, cell in enumerate(table.column(name))]
     for row, cell in enumerate(cells):
-        if isinstance(cell, list | tuple | dict | set) or np.ndim(cell):
+        if isinstance(cell, list | tuple | dict | set) or getattr(cell, "ndim", 0):
             raise ValueError(f"{table.where(row)}: {name!r} holds several values; give each a column of its own")
     numbers = table.numbers(name)
     words = [row for row in numbers.errors if row not in table.errors]

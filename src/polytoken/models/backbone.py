@@ -32,7 +32,7 @@ class Backbone(nn.Module):
             self.distance_bias[..., 0] = locality(config.heads)
             for name, weight in self.blocks.named_parameters():
                 if name.endswith("out.weight"):  # keeps the stream's size at the start independent of depth
-                    weight /= math.sqrt(2 * config.depth)
+                    weight.div_(math.sqrt(2 * config.depth))
 
     def forward(self, x: Tensor, plan: Plan, positions: Tensor | None, relation_bias: Tensor) -> Tensor:
         """Mix tokens as `plan` allows: [T, D] -> [T, D].

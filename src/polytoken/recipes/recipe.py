@@ -39,7 +39,7 @@ class Recipe:
     group: Callable[[Any], Hashable] = same_content  # inputs with one key stay on one side of a split
     augment: Callable[[TokenSet, np.random.Generator], TokenSet] = lambda tokens, rng: tokens
     window: int | None = None  # in place of the domain's
-    size: Mapping[str, int] = field(default_factory=dict)  # changes to `tiny`, when no preset is named
+    size: Mapping[str, Any] = field(default_factory=dict)  # changes to `tiny`, when no preset is named
     backbone: Mapping[str, Any] = field(default_factory=dict)  # changes to any preset
     pooling: str = "mean"
     label_smoothing: float = 0.0

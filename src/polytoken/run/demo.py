@@ -10,6 +10,7 @@ from polytoken.layers.config import PRESETS
 from polytoken.models.model import Model, ModelConfig
 from polytoken.progress import QUIET, Reporter
 from polytoken.recipes import get_recipe
+from polytoken.registry import Layout
 from polytoken.run.preparation import open_source, prepare_labelled
 from polytoken.run.settings import resolve_settings
 from polytoken.training.acceleration import choose_device
@@ -29,7 +30,8 @@ class DemoScore:
 
 def train_shared_model(sets: Sequence[DemoSet], steps: int, reporter: Reporter = QUIET) -> dict[str, DemoScore]:
     """Return each domain's score on rows held out from training and validation."""
-    jobs, tests, layouts, outputs = {}, {}, {}, {}
+    jobs, tests, outputs = {}, {}, {}
+    layouts: dict[str, Layout] = {}
     for demo in sets:
         domain = demo.domain
         settings = resolve_settings({domain: get_recipe(domain)}, None, _OPTIONS.get(domain, {}))

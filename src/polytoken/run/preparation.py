@@ -117,7 +117,7 @@ def prepare_labelled(
     given[list(causes)] = ""
     splits = _complete_splits(source, settings, given, _strata(columns[0]))
 
-    train_rows = np.flatnonzero(splits == "train")
+    train_rows = np.flatnonzero(splits == "train").tolist()
     inputs: dict[str, list[Any]] = {domain: [] for domain in settings.options}
     for spec in source.inputs:
         cells = spec.cells(table)

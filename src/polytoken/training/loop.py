@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
 from polytoken.batch import pack
 from polytoken.datasets.examples import Example
@@ -18,11 +19,11 @@ from polytoken.progress import QUIET, Reporter
 from polytoken.training.acceleration import autocast, choose_precision, training_twin
 from polytoken.training.metrics import format_metrics
 from polytoken.training.objectives import Objective, Scores
+from polytoken.training.optimizers import create_optimizers
 from polytoken.training.schedule import Schedule, pace
 
 _CHECKS = 10  # validations in a run; the host waits for the device only then
 _STEPS_WORTH_COMPILING = 2000
-_BIAS_PACE = 20  # a bias must move by whole units to change attention, a weight by hundredths
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +55,10 @@ class Stepper:
         worth_compiling = device.type == "cuda" and steps >= _STEPS_WORTH_COMPILING
         compile = worth_compiling if schedule.compile is None else schedule.compile
         self.model = training_twin(model, self.precision, compile, batch_tokens)
-        self.optimizer = _optimizer(model, schedule)
-        self.scheduler = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda step: pace(step, steps))
+        self.weights = list(model.parameters())
+        dtype = torch.bfloat16 if choose_precision("auto", device) == "bf16" else torch.float32
+        self.optimizers = create_optimizers(model, schedule, dtype)
+        self.schedulers = [LambdaLR(optimizer, lambda step: pace(step, steps)) for optimizer in self.optimizers]
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
 
     def step(self, objectives: Sequence[Objective], groups: Sequence[Sequence[Example]]) -> Tensor:
@@ -71,12 +74,14 @@ class Stepper:
             ]
         loss = torch.stack(losses).mean()
         self.scaler.scale(loss).backward()
-        self.scaler.unscale_(self.optimizer)
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-        self.scaler.step(self.optimizer)
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
+        torch.nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
+        for optimizer, scheduler in zip(self.optimizers, self.schedulers, strict=True):
+            self.scaler.step(optimizer)
+            optimizer.zero_grad()
+            scheduler.step()
         self.scaler.update()
-        self.optimizer.zero_grad()
-        self.scheduler.step()
         return loss.detach()
 
 
@@ -113,17 +118,6 @@ def train(model: Model, jobs: Sequence[Job], schedule: Schedule, reporter: Repor
     model.eval()
     record = {"steps": steps, "kept_step": best_step, "precision": stepper.precision, "device": model.device.type}
     return record | {"seconds": time.perf_counter() - start, "history": history}
-
-
-def _optimizer(model: Model, schedule: Schedule) -> torch.optim.Optimizer:
-    biases = {model.backbone.distance_bias, *model.relation_bias}
-    others = [weight for weight in model.parameters() if weight not in biases]
-    groups: list[dict[str, Any]] = [
-        {"params": [weight for weight in others if weight.ndim > 1], "weight_decay": schedule.weight_decay},
-        {"params": [weight for weight in others if weight.ndim <= 1]},
-        {"params": [model.backbone.distance_bias, *model.relation_bias], "lr": _BIAS_PACE * schedule.learning_rate},
-    ]
-    return torch.optim.AdamW(groups, schedule.learning_rate, betas=(0.9, 0.98), weight_decay=0, fused=True)
 
 
 def _mean_loss(losses: list[Tensor], step: int) -> float:

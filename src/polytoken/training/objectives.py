@@ -92,7 +92,7 @@ class NextToken:
 
     def loss(self, model: Model, out: Output, examples: Sequence[Example]) -> Tensor:
         wanted = self._next_ids(examples)
-        return self._summed_loss(model, out, wanted) / max(np.count_nonzero(wanted != IGNORED), 1)
+        return self._summed_loss(model, out, wanted) / max(int((wanted != IGNORED).sum()), 1)
 
     def score(self, model: Model, examples: Sequence[Example]) -> Scores:
         with torch.no_grad():

@@ -1,0 +1,73 @@
+"""Muon for the backbone's matrices, and AdamW for every other weight."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from polytoken.models.model import Model
+from polytoken.training.schedule import Schedule
+
+_BIAS_PACE = 20  # a bias must move by whole units to change attention, a weight by hundredths
+_MOMENTUM = 0.95
+# Keller Jordan's quintic, which pushes each singular value near to 1 in five rounds.
+_LINEAR, _CUBIC, _QUINTIC, _ROUNDS = 3.4445, -4.7750, 2.0315, 5
+
+
+def create_optimizers(model: Model, schedule: Schedule, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
+    """`dtype` is the one in which this device multiplies matrices fastest."""
+    rate, decay = schedule.learning_rate, schedule.weight_decay
+    matrices = [weight for weight in model.backbone.blocks.parameters() if weight.ndim == 2]
+    biases = [model.backbone.distance_bias, *model.relation_bias]
+    taken = {*matrices, *biases}
+    others = [weight for weight in model.parameters() if weight not in taken]
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in others if weight.ndim > 1], "weight_decay": decay},
+        {"params": [weight for weight in others if weight.ndim <= 1]},
+        {"params": biases, "lr": _BIAS_PACE * rate},
+    ]
+    adam = torch.optim.AdamW(groups, rate, betas=(0.9, 0.98), weight_decay=0, fused=True)
+    return [Muon(matrices, rate, decay, dtype), adam]
+
+
+class Muon(torch.optim.Optimizer):
+    """Nesterov momentum, orthogonalised, with updates the size of AdamW's.
+
+    `torch.optim.Muon` takes one matrix at a time and always in bfloat16, which most CPUs only emulate. Here all
+    matrices of a shape go through one batched product.
+    """
+
+    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        super().__init__([{"params": alike} for alike in by_shape.values()], {"lr": lr, "weight_decay": weight_decay})
+        self.dtype = dtype
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices, rate = group["params"], group["lr"]
+            gradients = torch.stack([matrix.grad for matrix in matrices])
+            state = self.state[matrices[0]]
+            if not state:
+                state["momentum"] = torch.zeros_like(gradients)
+            ahead = gradients.lerp_(state["momentum"].lerp_(gradients, 1 - _MOMENTUM), _MOMENTUM)
+            updates = orthogonalise(ahead, self.dtype)
+            size = 0.2 * math.sqrt(max(updates.shape[1:]))  # gives entries a root mean square of 0.2
+            torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
+            torch._foreach_add_(matrices, ahead.copy_(updates).unbind(), alpha=-rate * size)
+
+
+def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return, for each of [n, rows, columns], about the nearest matrix whose singular values are all 1."""
+    x = (matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
+    tall = x.shape[1] > x.shape[2]
+    for _ in range(_ROUNDS):
+        gram = x.mT @ x if tall else x @ x.mT
+        factor = torch.baddbmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
+        x = torch.baddbmm(x, *((x, factor) if tall else (factor, x)), beta=_LINEAR)
+    return x
