@@ -48,6 +48,7 @@ class ControlFlow:
         self._targets = [_Targets()] * len(self.nodes)
         self._otherwise: dict[int, int] = {}  # for an `elif` or a handler, where its failed test leads
         self._repeat: dict[int, int] = {}  # for a loop, where `continue` leads
+        self.body = np.arange(len(self.nodes))  # [steps] for a loop, its body
         self._edges: list[tuple[int, int]] = []
         is_plain = ~tree.has(f"{_JUMPS} {_COMPOUND} handlers", self.nodes) & np.array(
             [not steps for steps in self._inner]
@@ -68,12 +69,18 @@ class ControlFlow:
 
         steps = np.arange(len(self.nodes))
         handlers = np.array([targets.handler for targets in self._targets])
-        handlers[(np.array(self._entry) != steps) & tree.has("blocks", self.nodes)] = NONE
+        self._skip = np.where(tree.has("blocks", self.nodes), self._entry, steps)
+        handlers[self._skip != steps] = NONE
         special = np.array(self._edges, np.intp).reshape(-1, 2).T
         sources = np.concatenate([steps[is_plain], steps, special[0]])
         targets = np.concatenate([np.array(self._after)[is_plain], handlers, special[1]])
         pairs = np.unique((sources * len(steps) + targets)[targets != NONE])
         self.sources, self.targets = np.divmod(pairs, len(steps))  # [edges] steps, sorted by source
+
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the edges as nodes, leading past blocks to their first statements."""
+        kept = self._skip[self.sources] == self.sources
+        return self.nodes[self.sources[kept]], self.nodes[self._skip[self.targets[kept]]]
 
     def _find_entry(self, step: int) -> None:
         tag, inner = self._tags[step], self._inner[step]
@@ -103,6 +110,12 @@ class ControlFlow:
             self._run(self._having("starts", inner), step, targets)
             repeat = self._repeat[step] = self._run(self._having("advances", inner), step, targets)
             following = [self._run(body, repeat, _Targets(after, repeat, targets.handler))]
+            if len(body) == 1 and tags[body[0]] & bits("blocks"):
+                # The graph goes through this one block, so that a loop's variable has a place to be written.
+                if following != body:
+                    self._edges.append((body[0], following[0]))
+                following = body
+                self.body[step] = body[0]
             done = self._run(alternatives, after, targets)
             following += [] if tag & bits("certain") else [done]
         elif tag & bits("switches"):

@@ -12,14 +12,17 @@ from polytoken.tokenizers.code.tree import NONE
 
 MAX_WRITES = 16  # for one read; without a bound, n branches that write and n reads would give n² edges
 MAX_STATE_BITS = 2**31
+MAX_VISITS = 200  # to a block, on average; loops nested n deep take about n
+
+_TOO_TANGLED = 'the code has too many {} to trace its data flow; leave "data_flow" out of relations'
 
 
 def reaching_writes(symbols: Symbols, flow: ControlFlow) -> tuple[np.ndarray, np.ndarray]:
     """Return pairs of a name that is read and a name, written earlier, whose value it may hold."""
     names, tree = symbols.names, symbols.tree
     variable = names.definition
-    is_variable = variable[symbols.written] != NONE
-    writes, values = symbols.written[is_variable], symbols.values[is_variable]
+    is_variable = variable[symbols.writes] != NONE
+    writes, values = symbols.writes[is_variable], symbols.values[is_variable]
     is_read = variable[:-1] != NONE
     is_read[writes] = tree.has("updates", names.pattern[writes])
     reads = (is_read & ~tree.has("globals nonlocals")).nonzero()[0]
@@ -34,6 +37,7 @@ def reaching_writes(symbols: Symbols, flow: ControlFlow) -> tuple[np.ndarray, np
     frames = names.frame[np.where(tree.has("titles", names.pattern[events]), names.home[events], names.scope[events])]
     body = tree.child(tree.find("bodies"))[frames]
     steps = flow.step[np.maximum(events, body)]  # parameters are written as the body starts
+    steps = np.where(tree.has("iterates", names.pattern[events]), flow.body[steps], steps)
     readers, written = _trace(flow, events, variable[events], frames, steps, times)
 
     # A function may run at any time, so it may see any write to a variable from outside it.
@@ -118,14 +122,16 @@ def _blocks(flow: ControlFlow) -> tuple[np.ndarray, list[list[int]]]:
 def _propagate(successors: list[list[int]], made: dict[int, int], killed: dict[int, int]) -> list[int]:
     """Return the bits of the writes that reach the start of each block, sweeping forward until nothing changes."""
     state = [0] * len(successors)
-    again = set(made)
+    again, budget = set(made), MAX_VISITS * len(successors)
     while again:
         sweep, again, last = sorted(again), set(), NONE
         while sweep:
             block = heappop(sweep)
             if block == last:
                 continue
-            last = block
+            last, budget = block, budget - 1
+            if budget < 0:
+                raise ValueError(_TOO_TANGLED.format("nested loops or backward jumps"))
             out = state[block] & ~killed[block] | made[block] if block in made else state[block]
             for target in successors[block]:
                 merged = state[target] | out
@@ -143,10 +149,7 @@ def _check_size(frames: np.ndarray, blocks: np.ndarray) -> None:
         starts = _changes(frames).nonzero()[0]
         extents = np.maximum.reduceat(blocks, starts) - np.minimum.reduceat(blocks, starts)
         if (extents * np.diff(starts, append=len(frames))).sum() > MAX_STATE_BITS:
-            raise ValueError(
-                "a function has too many branches and assignments to trace (their product is limited to "
-                f'{MAX_STATE_BITS:,}); leave "data_flow" out of relations'
-            )
+            raise ValueError(_TOO_TANGLED.format("branches and assignments in one function"))
 
 
 def _changes(values: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ KINDS = tuple((_HERE / "kinds.txt").read_text().split())
 ROLES = tuple((_HERE / "roles.txt").read_text().split())
 KIND_IDS = {name: index for index, name in enumerate(KINDS)}
 ROLE_IDS = {name: index for index, name in enumerate(ROLES)}
+ERROR_KIND = 65535  # in every grammar; here it is renumbered to follow the others
 
 SUFFIXES = {
     "python": (".py", ".pyi", ".pyw"),
@@ -85,6 +86,7 @@ RULES = {
     "alternatives": "`else` and `else if`",
     "loops": "loops",
     "do_loops": "loops that run their body before their test",
+    "iterates": "patterns that a loop assigns to only when it enters its body",
     "starts": "the step that a loop runs once, first",
     "advances": "the step that a loop runs after its body",
     "switches": "statements that choose one of their cases",
@@ -140,6 +142,9 @@ class Grammar:
 
         self.is_comment, self.has_text = (self._kinds(self.table[rule].split()) for rule in ("comments", "texts"))
         self.is_named = self._kinds(["*"])
+        # For the walk, as lists by the parser's own numbers: the leaves, and the inner nodes, that have a word.
+        padding = (0, ERROR_KIND + 1 - len(self.kinds))
+        self.spelled = [np.pad(k | self.is_comment, padding, "edge").tolist() for k in (self.is_named, self.has_text)]
 
         # Most selectors look only at a node and its parent, so that all of them together are two look-ups.
         self._by_kind = np.zeros((len(self.kinds), len(self.kinds)), np.int64)  # [parent's kind, kind]
@@ -217,6 +222,8 @@ def selectors(table: dict[str, Any], rule: str) -> list[Selector]:
 
 
 def _kind_name(language: Any, kind: int) -> str:
+    if not language.node_kind_is_visible(kind):
+        return "unknown"
     name = language.node_kind_for_id(kind)
     if language.node_kind_is_named(kind):
         return name

@@ -30,6 +30,7 @@ class Imports:
         self.definition = names.definition  # also of the names that a wildcard or a package brings in
         self.origin = np.append(self.tree.index, NONE)  # for an imported name, the declaration or file behind it
         self.links: set[tuple[int, int]] = set()  # (an import or an imported name, what it imports)
+        self._inside: dict[tuple[int, int], int] = {}  # the files of packages that have no file of their own
         self._roots: list[int] = self.tree.roots.tolist()
         if len(self._roots) > 1:
             self._link()
@@ -38,6 +39,8 @@ class Imports:
         """Return the symbol of each member whose receiver is a module, and NONE for the others."""
         found = np.full(len(members), NONE)
         if len(self._roots) > 1:
+            for at in np.isin(receivers, [package for package, _ in self._inside]).nonzero()[0].tolist():
+                found[at] = self._inside.get((receivers[at], self.tree.word[members[at]]), NONE)
             for at in ((receivers != NONE) & self.tree.is_root[receivers]).nonzero()[0].tolist():
                 file, member = self._file(receivers[at]), members[at]
                 found[at] = self._export(file, self.names.spelling[member])
@@ -49,7 +52,7 @@ class Imports:
 
     def _link(self) -> None:
         tree, names = self.tree, self.names
-        self._modules = modules = Modules(tree.sources)
+        self._modules = modules = Modules([file.source for file in tree.files])
         self._opened: list[set[int]] = [set() for _ in self._roots]  # the files whose names each file sees
         self._visible = cache(self._reach)
         self._exporters: dict[int, dict[int, int]] = defaultdict(dict)  # spelling -> file -> declaration
@@ -74,6 +77,8 @@ class Imports:
             if package and item.binding == NONE:
                 unnamed[importer, parts[-1].rpartition("/")[2]] = self._roots[package[0]]
             if item.binding in item.path[:-1]:  # `import a.b` declares `a`
+                if file is not None and len(parts) == 2 and not rest:
+                    self._inside[names.definition[item.binding], tree.word[item.path[1]]] = self._roots[file]
                 file, package, rest = modules.locate(importer, parts[: item.path.index(item.binding) + 1])
             if item.binding != NONE and (package or file is not None):
                 located.append((item, package[0] if file is None else file, rest))
@@ -100,7 +105,8 @@ class Imports:
             path[within[leaf]].append(leaf)
         for name in bound[is_import[within[bound]]].tolist():
             binding[within[name]] = name
-        imports, statement = is_import.nonzero()[0].tolist(), {}
+        imports = is_import.nonzero()[0].tolist()
+        statement: dict[int, int] = {}
         for node, following in zip(imports, [*imports[1:], len(tree)], strict=False):
             outer = within[tree.parent[node]]
             statement[node] = statement.get(outer, node)

@@ -65,7 +65,7 @@ class Modules:
         # A folder that is not itself a package may be on the import path: the importer's own first.
         starts = [*_ancestors(folder), *sorted(module[:-1] for module in self._packages_named(parts[0]))]
         for start in starts:
-            if self.module[self.file.get(("python", (*start, "__init__")), importer)] != start:
+            if ("python", (*start, "__init__")) not in self.file:
                 yield start, parts, max(1, len(parts) - 1)
 
     def _packages_named(self, name: str) -> list[Module]:

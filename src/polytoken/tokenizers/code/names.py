@@ -16,7 +16,7 @@ class Names:
         self.tree = tree
         self.pattern = tree.enclosing(~tree.has("patterns"))  # the whole pattern that a node is part of
         self.names = (tree.has("names") & ~tree.has("not_names accessed") & (tree.word != NONE)).nonzero()[0]
-        self.spelling = 2 * tree.word + tree.has("apart")
+        self.spelling = 2 * tree.word + tree.has("apart")  # equal for names that are the same
 
         is_scope, outside = tree.has("scopes functions classes"), tree.find("outside")
         above = tree.parent.copy()
@@ -43,7 +43,7 @@ class Names:
             home[hoisted] = self.frame[home[hoisted]]
         sent = tree.find("globals nonlocals")
         if len(sent):
-            by = lookup(self._key(self.scope[sent], sent), sent, self._key(home, bound))
+            by = lookup(self.key(self.scope[sent], sent), sent, self.key(home, bound))
             home = np.where(by == NONE, home, np.where(tree.has("globals", by), self._root(bound), NONE))
         return tree.scatter(bound, home)
 
@@ -62,7 +62,7 @@ class Names:
         sent = sent[~tree.is_root[self.scope[sent]]]
         scopes = np.concatenate([home, self.scope[sent]])
         entries = np.concatenate([bound, sent])
-        table = _Table(self._key(scopes, entries), np.append(since, 0 * sent), entries, len(tree))
+        table = _Table(self.key(scopes, entries), np.append(since, 0 * sent), entries, len(tree))
         is_open = np.zeros(len(tree), bool)
         is_open[scopes] = True
         around = self._nearest(is_open & ~tree.has("closed"))
@@ -75,7 +75,7 @@ class Names:
         place = tree.index.copy()
         place[bound] = since
         for _ in range(MAX_SCOPE_DEPTH):
-            found = definition[pending] = table.find(self._key(scope, pending), place[pending])
+            found = definition[pending] = table.find(self.key(scope, pending), place[pending])
             is_sent = tree.has("globals", found)
             goes_on = (found == NONE) & ~tree.is_root[scope] | is_sent
             if not goes_on.any():
@@ -89,7 +89,8 @@ class Names:
         """For a scope, the nearest marked one: itself, one around it, or the file."""
         return follow(np.where(marked, self.tree.index, self.outer))
 
-    def _key(self, scopes: np.ndarray, names: np.ndarray) -> np.ndarray:
+    def key(self, scopes: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """Return one number for each pair of a scope, or a type, and a name's spelling."""
         return scopes * (2 * len(self.tree.words)) + self.spelling[names]
 
     def _root(self, nodes: np.ndarray) -> np.ndarray:

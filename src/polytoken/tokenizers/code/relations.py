@@ -92,17 +92,16 @@ class Analysis:
     def data_flow(self) -> Iterator[Pairs]:
         tree, symbols = self.tree, self.symbols
         yield _known("data_source", "data_sink", *reaching_writes(symbols, self.flow))
-        yield _known("data_source", "data_sink", symbols.written, symbols.values)
-        target = tree.scatter(symbols.values[::-1], symbols.written[::-1])
-        operands = np.concatenate([self.names.names, symbols.accessed])
+        yield _known("data_source", "data_sink", symbols.writes, symbols.values)
+        target = tree.scatter(symbols.values, symbols.writes)
+        operands = np.concatenate([self.names.names, symbols.accesses])
         operands = operands[symbols.symbol[operands] != NONE]
         value = tree.enclosing(tree.has("values functions"))[operands]
         inside = (value != operands) & ~tree.has("functions", value)
         yield _known("data_source", "data_sink", target[value[inside]], operands[inside])
 
     def control_flow(self) -> Iterator[Pairs]:
-        flow = self.flow
-        yield _known("next_step", "previous_step", flow.nodes[flow.sources], flow.nodes[flow.targets])
+        yield _known("next_step", "previous_step", *self.flow.pairs())
 
     def calls(self) -> Iterator[Pairs]:
         tree, symbols = self.tree, self.symbols
@@ -121,9 +120,9 @@ class Analysis:
     def types(self) -> Iterator[Pairs]:
         tree, symbols = self.tree, self.symbols
         annotated = symbols.annotations != NONE
-        names, annotations = symbols.written[annotated], symbols.annotations[annotated]
+        names, annotations = symbols.writes[annotated], symbols.annotations[annotated]
         uses = (symbols.symbol != NONE).nonzero()[0]
-        annotation = tree.scatter(symbols.symbol[names][::-1], annotations[::-1])[symbols.symbol]
+        annotation = tree.scatter(symbols.symbol[names], annotations)[symbols.symbol]
         annotation[names] = annotations
         typed = (annotation != NONE).nonzero()[0]
         yield _known("type", "type", typed, annotation[typed])

@@ -66,6 +66,8 @@ def _read_file(path: Path, language: str | None) -> Source:
     if language is None:
         raise ValueError(f"{path}: the name does not tell the language; pass language= one of {', '.join(SUFFIXES)}")
     text = _decode_python(data, path) if language == "python" else files.decode(data, path)
+    if "\0" in text[:8000]:
+        raise ValueError(f"{path}: holds null bytes, so it is binary or in an unexpected encoding; save it as UTF-8")
     return Source(text, language, path, guessed)
 
 
@@ -75,8 +77,6 @@ def _decode_python(data: bytes, path: Path) -> str:
         text = data.decode(tokenize.detect_encoding(lambda: lines.readline().encode("latin-1"))[0])
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise ValueError(f"{path}: not in UTF-8 or in an encoding that it declares ({error})") from error
-    if "\0" in text:
-        raise ValueError(f"{path}: holds null bytes, so it is binary or its encoding is UTF-16; save it as UTF-8")
     return text
 
 

@@ -10,10 +10,11 @@ import torch
 
 from polytoken.registry import register
 from polytoken.tokenizers.code.grammar import KINDS
+from polytoken.tokenizers.code.parsing import read_spans
 from polytoken.tokenizers.code.relations import NEARNESS, RELATIONS, Analysis, Pairs
 from polytoken.tokenizers.code.sources import LANGUAGE_OF, Source, read_sources
 from polytoken.tokenizers.code.spelling import PIECES, Spelling
-from polytoken.tokenizers.code.tree import NONE, Tree, spans
+from polytoken.tokenizers.code.tree import NONE, Tree
 from polytoken.tokenizers.code.units import BAG, UNITS, make_tokens
 from polytoken.tokenizers.text import Vocabulary, load_vocabulary
 from polytoken.tokenizers.text.loading import VocabularyLike
@@ -49,12 +50,16 @@ def code(
     tree = Tree(read_sources(x, language))
     nodes, ids, pairs, features = make_tokens(Analysis(tree), Spelling(tree.words, vocabulary), unit, relations)
     edges, kinds = _edges(pairs)
-    info: dict[str, Any] = {"has_error": tree.has_error, "missing": tree.missing}
-    if isinstance(x, PurePath) and tree.sources[0].path != x:
-        paths = [source.path.relative_to(x).as_posix() for source in tree.sources if source.path]
+    sources = [file.source for file in tree.files]
+    info: dict[str, Any] = {
+        "has_error": any(file.has_error for file in tree.files),
+        "missing": sum(file.missing for file in tree.files),
+    }
+    if isinstance(x, PurePath) and sources[0].path != x:
+        paths = [source.path.relative_to(x).as_posix() for source in sources if source.path]
         info["files"] = dict(zip(paths, nodes.searchsorted(tree.roots).tolist(), strict=True))
     else:
-        info["language"] = tree.sources[0].language
+        info["language"] = sources[0].language
     return TokenSet(
         domain="code",
         ids=torch.from_numpy(ids),
@@ -62,7 +67,7 @@ def code(
         positions=torch.from_numpy(np.arange(len(ids), dtype=np.int32)[:, None]),
         edges=torch.from_numpy(edges),
         relations=torch.from_numpy(kinds),
-        source=partial(_spans, tree.sources, nodes.astype(np.int32)),
+        source=partial(_spans, sources, nodes.astype(np.int32)),
         labels=partial(_labels, ids, vocabulary),
         info=info,
     )
@@ -91,7 +96,7 @@ def _edges(pairs: list[Pairs]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _spans(sources: list[Source], nodes: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(spans(sources)[nodes])
+    return torch.from_numpy(np.concatenate([read_spans(source) for source in sources])[nodes])
 
 
 def _labels(ids: np.ndarray, vocabulary: Vocabulary) -> list[str]:

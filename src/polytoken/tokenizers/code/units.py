@@ -63,7 +63,7 @@ def _functions(analysis: Analysis, spelling: Spelling, relations: list[str]) -> 
     """Return a token for each function, and one for the code outside them in each file that has any."""
     tree = analysis.tree
     titles, bodies = analysis.symbols.definitions
-    title = tree.scatter(bodies[::-1], titles[::-1])[:-1]
+    title = tree.scatter(bodies, titles)[:-1]
     is_unit = tree.has("functions") & (title != NONE)
     home = tree.enclosing(is_unit)
     is_unit[home[tree.is_token]] = True
