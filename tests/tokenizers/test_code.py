@@ -300,6 +300,8 @@ def test_bad_files_are_named(tmp_path):
 def test_limits(monkeypatch):
     with pytest.raises(ValueError, match="10 MiB"):
         code(" " * (MAX_SOURCE_BYTES + 1))
+    with pytest.raises(ValueError, match="more tokens"):
+        code("1+" * 2**20)
     with pytest.raises(ValueError, match="comment lines in a row"):
         code("x = 1\n" + "# a comment\n" * 50_000)
     with pytest.raises(ValueError, match="scopes are nested"):
@@ -308,7 +310,7 @@ def test_limits(monkeypatch):
         code("let a;" + "while (a) { a = a + 1;" * 1000 + "}" * 1000, language="js")
     monkeypatch.setattr(data_flow, "MAX_STATE_BITS", 1000)
     with pytest.raises(ValueError, match="branches and assignments"):
-        code("if c: x = 1\n" * 100)
+        code("if c: x = 1\n" * 100 + "x")
     monkeypatch.setattr("polytoken.tokenizers.code.tree.MAX_NODES", 10)
     with pytest.raises(ValueError, match="syntax nodes"):
         code(SOURCE)

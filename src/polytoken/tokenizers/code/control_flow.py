@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytoken.tokenizers.code.tree import NONE, Tree, bits
+from polytoken.tokenizers.code.arrays import NONE
+from polytoken.tokenizers.code.tree import Tree, bits
 
 _JUMPS = "exits breaks continues gotos"
 _COMPOUND = "branches loops switches tries"

@@ -5,10 +5,9 @@ from heapq import heappop, heappush
 
 import numpy as np
 
+from polytoken.tokenizers.code.arrays import NONE, ranges
 from polytoken.tokenizers.code.control_flow import ControlFlow
-from polytoken.tokenizers.code.spelling import ranges
 from polytoken.tokenizers.code.symbols import Symbols
-from polytoken.tokenizers.code.tree import NONE
 
 MAX_WRITES = 16  # for one read; without a bound, n branches that write and n reads would give n² edges
 MAX_STATE_BITS = 2**31
@@ -73,10 +72,11 @@ def _trace(
     is_local = ~is_write & (last_write != NONE) & (run[last_write] == run)
     exposed = (~is_write & ~is_local).nonzero()[0]
 
-    # The last write of each run gets a bit. Bits count from 0 in each function, and a variable's are neighbours.
-    writes = is_write.nonzero()[0]
-    leaving = writes[np.roll(_changes(run[writes]), -1)]
+    # The last write of each run gets a bit, if another block reads the variable. Bits count from 0 in each
+    # function, and those of one variable are neighbours.
     group = new_group.cumsum()
+    writes = (is_write & (np.bincount(group[exposed], minlength=group[-1] + 1) > 0)[group]).nonzero()[0]
+    leaving = writes[np.roll(_changes(run[writes]), -1)]
     first = group[leaving].searchsorted(group)
     widths = group[leaving].searchsorted(group, "right") - first
     zero = first[np.maximum.accumulate(index * new_frame)]

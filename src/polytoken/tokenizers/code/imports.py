@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polytoken.tokenizers.code.arrays import NONE
 from polytoken.tokenizers.code.modules import Modules
 from polytoken.tokenizers.code.names import Names
-from polytoken.tokenizers.code.tree import NONE
 
 _DEFAULT = -2  # stands in for the spelling of a default export
 _PACKAGE_STYLES = ("go", "java")  # the files of one folder see each other's names

@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from polytoken.tokenizers.code.tree import NONE, Tree, follow
+from polytoken.tokenizers.code.arrays import NONE, follow, lookup
+from polytoken.tokenizers.code.tree import Tree
 
 MAX_SCOPE_DEPTH = 500
 
@@ -110,12 +111,3 @@ class _Table:
         slot = self.keys.searchsorted(keys, "right") - 1
         entry = self.entries.searchsorted(slot * self.stride + places, "right") - 1
         return np.where(self.entry_keys[entry] == keys, self.nodes[entry], NONE)
-
-
-def lookup(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Return the first of `values` under each wanted key, or NONE."""
-    if not len(keys):
-        return np.full(len(wanted), NONE)
-    order = keys.argsort(kind="stable")
-    found = order.take(keys[order].searchsorted(wanted), mode="clip")
-    return np.where(keys[found] == wanted, values[found], NONE)

@@ -3,21 +3,24 @@
 import re
 import struct
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from polytoken.tokenizers.code.arrays import NONE
 from polytoken.tokenizers.code.grammar import ERROR_KIND, Grammar, Nodes, load_grammar
 from polytoken.tokenizers.code.sources import Source
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-MAX_NODES = 4_000_000
+MAX_NODES = 2_000_000
+MAX_TOKENS = 1_500_000  # counted roughly before parsing, since the parser aborts the process when memory runs out
 MAX_COMMENT_WORK = 4 * 10**9  # lines times bytes, summed over Python's runs of comment lines
-NONE = -1
 
 _COMMENT_ORNAMENT = b"#/*-= \t\n"
+_TOKEN = rb"""%s|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[\w\x80-\xff]++|\S"""
 _COMMENT_RUN = re.compile(rb"#[^\n]*+(?:\s*+#[^\n]*+)*+")
 # C++ that the C grammar takes, with no error, for a function that returns a `class` or a `namespace`.
 _CPP = re.compile(rb"^[ \t]*(?:class|namespace) \w+\s*\{", re.MULTILINE)
@@ -72,12 +75,21 @@ def read_spans(source: Source) -> np.ndarray:
 def _parse(data: bytes, language: str) -> "Node":
     from tree_sitter import Parser
 
+    if len(data) > MAX_TOKENS:
+        _check_size(data, language)
     # At each comment, Python's grammar scans on to the next line of code.
     if language == "python" and data.count(b"#") * len(data) > MAX_COMMENT_WORK:
         work = sum(run.count(b"\n") * len(run) for run in _COMMENT_RUN.findall(data))
         if work > MAX_COMMENT_WORK:
             raise ValueError("more comment lines in a row than the limit (about 9,000 of usual length)")
     return Parser(load_grammar(language).language).parse(data).root_node
+
+
+def _check_size(data: bytes, language: str) -> None:
+    comment = rb"#.*" if language == "python" else rb"//.*|/\*(?s:.*?)(?:\*/|\Z)"
+    room = max(0, MAX_TOKENS - data.count(b"\\"))  # an escape in a string is a token too
+    if next(islice(re.finditer(_TOKEN % comment, data), room, None), None):
+        raise ValueError(f"the file has more tokens than the limit of {MAX_TOKENS:,}")
 
 
 def _walk(

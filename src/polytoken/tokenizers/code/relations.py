@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polytoken.tokenizers.code.arrays import NONE, lookup
 from polytoken.tokenizers.code.control_flow import ControlFlow
 from polytoken.tokenizers.code.data_flow import reaching_writes
 from polytoken.tokenizers.code.imports import Imports
-from polytoken.tokenizers.code.names import Names, lookup
+from polytoken.tokenizers.code.names import Names
 from polytoken.tokenizers.code.symbols import Symbols
-from polytoken.tokenizers.code.tree import NONE, Tree
+from polytoken.tokenizers.code.tree import Tree
 
 RELATIONS = ("syntax", "sequence", "scope", "definition", "data_flow", "control_flow", "calls", "types", "imports")
 

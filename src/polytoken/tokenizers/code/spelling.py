@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from polytoken.tokenizers.code.arrays import ranges
 from polytoken.tokenizers.text import Vocabulary
 
 PIECES = 8
@@ -22,8 +23,3 @@ class Spelling:
         self.top = self.height.cumsum() - self.height  # [words] first row
         self.rows = np.zeros((self.height.sum(), PIECES), np.int16 if vocabulary.size < 2**15 else np.int32)
         self.rows.ravel()[ranges(self.top * PIECES, self.length)] = np.concatenate(encoded) + 1
-
-
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Return `arange(start, start + length)` of each pair, end to end."""
-    return np.arange(lengths.sum()) + (starts + lengths - lengths.cumsum()).repeat(lengths)

@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from polytoken.tokenizers.code.arrays import NONE, follow, lookup
 from polytoken.tokenizers.code.imports import Imports
-from polytoken.tokenizers.code.names import Names, lookup
-from polytoken.tokenizers.code.tree import NONE, follow
+from polytoken.tokenizers.code.names import Names
 
 _ROUNDS = 3  # `a.b.c.d` is followed this far
 _ANCESTORS = 4  # and a member is sought this many classes up

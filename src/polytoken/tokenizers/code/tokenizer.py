@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from polytoken.registry import register
+from polytoken.tokenizers.code.arrays import NONE
 from polytoken.tokenizers.code.grammar import KINDS
 from polytoken.tokenizers.code.parsing import read_spans
 from polytoken.tokenizers.code.relations import NEARNESS, RELATIONS, Analysis, Pairs
 from polytoken.tokenizers.code.sources import LANGUAGE_OF, Source, read_sources
 from polytoken.tokenizers.code.spelling import PIECES, Spelling
-from polytoken.tokenizers.code.tree import NONE, Tree
+from polytoken.tokenizers.code.tree import Tree
 from polytoken.tokenizers.code.units import BAG, UNITS, make_tokens
 from polytoken.tokenizers.text import Vocabulary, load_vocabulary
 from polytoken.tokenizers.text.loading import VocabularyLike

@@ -7,8 +7,9 @@ from itertools import count
 
 import numpy as np
 
+from polytoken.tokenizers.code.arrays import NONE, follow
 from polytoken.tokenizers.code.grammar import BITS
-from polytoken.tokenizers.code.parsing import MAX_NODES, NONE, read_file
+from polytoken.tokenizers.code.parsing import MAX_NODES, read_file
 from polytoken.tokenizers.code.sources import Source
 
 
@@ -96,10 +97,3 @@ class Tree:
 @cache
 def bits(rules: str) -> int:
     return sum(BITS[rule] for rule in rules.split())
-
-
-def follow(pointer: np.ndarray) -> np.ndarray:
-    """Follow each pointer to one that points at itself, doubling the stride each time."""
-    while not np.array_equal(further := pointer[pointer], pointer):
-        pointer = further[further]
-    return pointer

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polytoken.tokenizers.code.arrays import NONE, follow, ranges
 from polytoken.tokenizers.code.grammar import KIND_IDS, KINDS
 from polytoken.tokenizers.code.relations import Analysis, Pairs
-from polytoken.tokenizers.code.spelling import PIECES, Spelling, ranges
-from polytoken.tokenizers.code.tree import NONE, follow
+from polytoken.tokenizers.code.spelling import PIECES, Spelling
 
 UNITS = ("node", "token", "function")
 BAG = 512  # the width of a function's features: half for node kinds, half for pieces
