@@ -9,12 +9,12 @@ import torch
 import polytoken as pt
 
 
-@pt.register("ecg", feature_shape=lambda options: (options["window"],), axes=1)
-def ecg(signal, *, window=50):
+@pt.register("pulse", feature_shape=lambda options: (options["window"],), axes=1)
+def pulse(signal, *, window=50):
     if len(signal) % window:
         warnings.warn("the end is left out", stacklevel=1)
     windows = np.asarray(signal, np.float32)[: len(signal) // window * window].reshape(-1, window)
-    return pt.TokenSet(domain="ecg", features=windows, positions=np.arange(len(windows)))
+    return pt.TokenSet(domain="pulse", features=windows, positions=np.arange(len(windows)))
 
 
 def test_every_domain_places_its_tokens_and_maps_them_back(samples):
@@ -34,7 +34,7 @@ def test_unknown_names_list_the_known_ones():
 
 def test_a_built_in_name_cannot_be_taken():
     with pytest.raises(ValueError, match="built-in"):
-        pt.register("text")(ecg)
+        pt.register("text")(pulse)
 
 
 def test_many_names_the_bad_input_and_refuses_a_lone_string():
@@ -54,7 +54,7 @@ def test_workers_give_the_same_results_in_order(samples):
 def test_a_declaration_is_enough_to_train_save_and_load(tmp_path):
     rng = np.random.default_rng(0)
     table = {"signal": [rng.normal(level, 1, 60) for level in (0, 2) * 20], "label": ["low", "high"] * 20}
-    pt.fit(table, inputs={"signal": "ecg"}, target="label", window=20, steps=30, out=tmp_path, quiet=True)
+    pt.fit(table, inputs={"signal": "pulse"}, target="label", window=20, steps=30, out=tmp_path, quiet=True)
     assert list(pt.load(tmp_path).predict([np.zeros(40), np.full(80, 2)])["label_pred"]) == ["low", "high"]
 
 

@@ -77,6 +77,8 @@ class Habit:
             return tokens.replace(features=None)
         if (shape := list(tokens.features.shape[1:])) != list(self.feature_shape):
             raise ValueError(f"has features of shape {shape}, and the training inputs had {list(self.feature_shape)}")
+        if tokens.features.is_floating_point() and not np.isfinite(tokens.features.numpy()).all():
+            raise ValueError("has features that are not finite numbers")
         return tokens
 
 

@@ -36,5 +36,5 @@ RECIPE = Recipe(
     window=_LONGEST // 2,
     size={"depth": 2},
     label_smoothing=0.1,
-    schedule=Schedule(token_budget=2_500_000, most_epochs=50, batch_tokens=4096),
+    schedule=Schedule(token_budget=2_000_000, most_epochs=50, batch_tokens=4096),
 )

@@ -30,5 +30,5 @@ RECIPE = Recipe(
     augment=_reframe,
     backbone={"rope_base": 100.0},
     label_smoothing=0.1,
-    schedule=Schedule(token_budget=4_000_000, learning_rate=1e-3),
+    schedule=Schedule(token_budget=3_000_000, learning_rate=3e-3),
 )

@@ -15,5 +15,6 @@ def _series(x: Any) -> str:
 RECIPE = Recipe(
     group=_series,
     pooling="sum",
-    schedule=Schedule(token_budget=4_000_000, most_epochs=100, learning_rate=1e-3),
+    backbone={"dropout": 0.1},
+    schedule=Schedule(token_budget=2_500_000, most_epochs=60, learning_rate=3e-3),
 )

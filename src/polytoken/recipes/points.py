@@ -29,5 +29,5 @@ RECIPE = Recipe(
     augment=_distort,
     backbone={"rope_base": 100.0},
     label_smoothing=0.1,
-    schedule=Schedule(token_budget=2_500_000, most_epochs=150, batch_size=16, learning_rate=1e-3),
+    schedule=Schedule(token_budget=2_000_000, most_epochs=100, batch_size=16, learning_rate=1e-3),
 )

@@ -47,7 +47,7 @@ RECIPE = Recipe(
     size={"depth": 2},
     backbone={"dropout": 0.1},
     label_smoothing=0.1,
-    schedule=Schedule(token_budget=4_000_000, most_epochs=40, batch_size=64, learning_rate=3e-3),
+    schedule=Schedule(token_budget=3_000_000, most_epochs=40, batch_size=64, learning_rate=6e-3),
 )
 
 NEXT_TOKEN_RECIPE = Recipe(
@@ -55,6 +55,6 @@ NEXT_TOKEN_RECIPE = Recipe(
     size={"depth": 3},
     backbone={"dropout": 0.1},
     schedule=Schedule(
-        token_budget=5_000_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=3e-3, weight_decay=0.1
+        token_budget=3_000_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=3e-3, weight_decay=0.1
     ),
 )
