@@ -1,11 +1,18 @@
 """Which implementation a device gets, and how an implementation becomes an operator."""
 
+import os
+import shutil
+import sysconfig
+import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
+
+_NO_LAUNCHER = "Triton needs gcc or clang and the Python headers"
 
 
 def backend(device: torch.device | str) -> str:
@@ -34,6 +41,11 @@ def _obstacle(device: torch.device) -> str | None:
         return "Triton is not installed"
     if torch.cuda.get_device_capability(device) < (8, 0):
         return "the Triton kernels need compute capability 8.0 or later"
+    # Triton builds its own launcher when first used. Without the means, the PyTorch path still runs on the device.
+    has_compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    if not (has_compiler and Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").exists()):
+        warnings.warn(f"using the slower PyTorch kernels: {_NO_LAUNCHER}", stacklevel=1)
+        return _NO_LAUNCHER
     return None
 
 

@@ -14,6 +14,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from polytoken.batch import pack
 from polytoken.datasets.examples import Example
 from polytoken.datasets.sampling import batches, shuffled_epochs
+from polytoken.kernels.dispatch import uses_triton
 from polytoken.models.model import Model
 from polytoken.progress import QUIET, Reporter
 from polytoken.training.acceleration import autocast, choose_precision, training_twin
@@ -52,7 +53,7 @@ class Stepper:
     def __init__(self, model: Model, schedule: Schedule, steps: int, batch_tokens: int) -> None:
         device = model.device
         self.precision = choose_precision(schedule.precision, device)
-        worth_compiling = device.type == "cuda" and steps >= _STEPS_WORTH_COMPILING
+        worth_compiling = uses_triton(device) and steps >= _STEPS_WORTH_COMPILING
         compile = worth_compiling if schedule.compile is None else schedule.compile
         self.model = training_twin(model, self.precision, compile, batch_tokens)
         self.weights = list(model.parameters())
