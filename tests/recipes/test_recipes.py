@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+
+import polytoken as pt
+from polytoken.recipes import get_recipe
+from polytoken.tokenizers.image import unpatchify
+
+
+def augmented(tokens, seed):
+    return get_recipe(tokens.domain).augment(tokens, np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize("domain", ["text", "code", "image", "points", "molecule"])
+def test_augmentation_is_seeded_and_leaves_its_input_alone(domain, samples, scrambled):
+    for x in samples[domain]:
+        tokens = pt.tokenize(domain, x)
+        copies = [augmented(tokens, seed) for seed in range(10)]
+        assert copies[3] == augmented(tokens, 3)
+        assert tokens == pt.tokenize(domain, x)
+        assert scrambled(domain)(pt.pack(copies)).pooled.isfinite().all()
+
+
+def test_a_reframed_picture_is_the_same_picture_a_little_moved():
+    down, across = np.mgrid[:48, :80]
+    tokens = pt.tokenize("image", np.stack([down, across, down], -1).astype(np.uint8), patch=8)
+    for seed in range(10):
+        pixels = unpatchify(augmented(tokens, seed)).int()
+        rows, columns = pixels[:, :1, 0], pixels[:1, :, 1]
+        assert torch.equal(pixels[..., 0], rows.expand(48, 80)) and torch.equal(pixels[..., 1], columns.expand(48, 80))
+        for places in (rows.flatten(), columns.flatten()):
+            assert (places.diff() >= 0).all()
+            assert 0 < (places - torch.arange(len(places))).abs().max() < 0.2 * len(places)
+
+
+def test_rigid_features_are_never_stretched(samples):
+    tokens = pt.tokenize("points", samples["points"][0], symmetry="rigid")
+    assert all(any(torch.equal(group, own) for own in tokens.features) for group in augmented(tokens, 0).features)
+
+
+def test_a_long_file_is_cropped_with_its_edges():
+    cropped = augmented(pt.tokenize("code", "x = x + 1\n" * 500), 0)
+    assert len(cropped) == 512 and cropped.edges.max() == 511
