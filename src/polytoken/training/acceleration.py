@@ -1,16 +1,22 @@
 """Choosing a device and a precision, and making a model fast to train on them."""
 
 import copy
+import logging
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from polytoken.kernels import Plan
+from polytoken.kernels.dispatch import uses_triton
 from polytoken.models.model import Model
 
 PRECISIONS = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
 
 # Below this many activations a layer, a GPU finishes each kernel before the host has launched the next.
 _LAUNCH_BOUND = 2**23
+# Each model size, precision and mix of biases is one compilation. PyTorch stops compiling after 8 in a process.
+_MOST_COMPILATIONS = 64
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -43,15 +49,48 @@ def training_twin(model: Model, precision: str, compile: bool, batch_tokens: int
     twin.bucketed = compile or precision == "fp8"  # 8-bit products need token counts divisible by 16
     if precision == "fp8":
         _multiply_in_fp8(twin.backbone, model.device)
-    if compile and model.device.type == "cuda" and batch_tokens * model.config.backbone.width < _LAUNCH_BOUND:
-        twin.backbone.compile(mode="reduce-overhead")  # one CUDA graph for each bucket
+    # Only the Triton plan lies wholly on the device. A CUDA graph of the other would replay one batch's schedule.
+    if compile and uses_triton(model.device) and batch_tokens * model.config.backbone.width < _LAUNCH_BOUND:
+        _compile(twin.backbone, "reduce-overhead")  # one CUDA graph for each bucket
+        torch._inductor.config.triton.cudagraph_dynamic_shape_warn_limit = None  # it advises what buckets already do
+        # Marked at the model, since a large scene calls the backbone again while its first output is in use.
+        twin.register_forward_pre_hook(lambda *_: torch.compiler.cudagraph_mark_step_begin())
     elif compile:
         for block in twin.backbone.blocks:  # they share one compilation
-            block.compile()
+            _compile(block)
     return twin
 
 
+def _compile(module: nn.Module, mode: str | None = None) -> None:
+    """Compile a block or the backbone once for batches of every size.
+
+    Left to find out which sizes vary, PyTorch compiles again as each of the plan's first changes.
+    """
+    compiled = torch.compile(_sized_by_input, mode=mode)
+    vary = torch._dynamo.maybe_mark_dynamic
+
+    def forward(*inputs: Any) -> Any:
+        *by_token, bias = inputs
+        for index, x in enumerate(by_token):
+            if isinstance(x, Tensor):
+                vary(x, 0)
+            elif isinstance(x, Plan):
+                for array in x.layout:
+                    vary(array, list(range(array.ndim)))
+                by_token[index] = x._replace(queries=0, keys=0, domains=0)  # a plain number cannot be marked
+        with torch._dynamo.config.patch(recompile_limit=_MOST_COMPILATIONS):
+            return compiled(module, *by_token, bias)
+
+    module.forward = forward
+
+
+def _sized_by_input(module: nn.Module, x: Tensor, *inputs: Any) -> Any:
+    sized = [y._replace(queries=x.shape[0], keys=x.shape[0]) if isinstance(y, Plan) else y for y in inputs]
+    return type(module).forward(module, x, *sized)
+
+
 def _multiply_in_fp8(backbone: nn.Module, device: torch.device) -> None:
+    logging.getLogger("torch.utils._pytree").setLevel(logging.ERROR)  # torchao's import uses a deprecated call
     try:
         from torchao.float8 import Float8LinearConfig, convert_to_float8_training
     except ModuleNotFoundError as error:
