@@ -9,6 +9,7 @@ import typer
 from polytoken.cli.apply import embed, predict
 from polytoken.cli.demo import demo
 from polytoken.cli.inspect import inspect
+from polytoken.cli.profile import profile
 from polytoken.cli.train import train
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, inspect, train, predict, embed):
+for command in (demo, inspect, train, predict, embed, profile):
     app.command()(command)
 
 
