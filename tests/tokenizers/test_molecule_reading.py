@@ -273,3 +273,53 @@ def test_real_files(shared, name, atoms, has_shape):
     with warnings.catch_warnings(action="ignore"):
         tokens = tokenize(shared / "data/formats" / name)
     assert (len(tokens), tokens.info["3d"]) == (atoms, has_shape)
+
+
+def as_mol2(mol, types, aromatic=()):
+    places = zip([*types.split(), *["H"] * 20], mol.GetConformer().GetPositions(), strict=False)
+    atoms = [f"{i} A{i} {x:.4f} {y:.4f} {z:.4f} {kind} 1 UNL 0.0" for i, (kind, (x, y, z)) in enumerate(places, 1)]
+    bonds = []
+    for i, bond in enumerate(mol.GetBonds()):
+        order = "ar" if bond.GetIsAromatic() or i in aromatic else int(bond.GetBondTypeAsDouble())
+        bonds.append(f"{i + 1} {bond.GetBeginAtomIdx() + 1} {bond.GetEndAtomIdx() + 1} {order}")
+    header = f"@<TRIPOS>MOLECULE\nname\n{len(atoms)} {len(bonds)} 0 0 0\nSMALL\nGASTEIGER\n"
+    return "\n".join([header, "@<TRIPOS>ATOM", *atoms, "@<TRIPOS>BOND", *bonds, ""])
+
+
+@pytest.mark.parametrize("left_out", ["[Xe]", "[#1][#6]", "[#1]"])
+@pytest.mark.parametrize(
+    ("smiles", "types", "aromatic"),
+    [
+        ("C[C@H](N)CO", "C.3 C.3 N.3 C.3 O.3", ()),
+        ("C/C=C/C(N)=O", "C.3 C.2 C.2 C.2 N.am O.2", ()),
+        ("[NH3+]CC(=O)[O-]", "N.4 C.3 C.2 O.co2 O.co2", (2, 3)),
+        ("c1ccncc1Cl", "C.ar C.ar C.ar N.ar C.ar C.ar Cl", ()),
+        ("Cn1cccc1", "C.3 N.ar C.ar C.ar C.ar C.ar", ()),
+        ("C[N+](=O)[O-]", "C.3 N.pl3 O.2 O.3", ()),
+    ],
+)
+def test_mol2_with_all_polar_or_no_hydrogens(smiles, types, aromatic, left_out):
+    mol = Chem.RWMol(Chem.AddHs(shaped(smiles), addCoords=True))
+    for index in sorted((match[0] for match in mol.GetSubstructMatches(Chem.MolFromSmarts(left_out))), reverse=True):
+        mol.RemoveAtom(index)
+    assert identity(as_mol2(mol, types, aromatic)) == identity(smiles)
+
+
+@pytest.mark.parametrize("smiles", ["CCCO", "c1ccccc1", "CC(C)=O"])
+def test_xyz_without_its_hydrogens_is_refused(smiles):
+    with pytest.raises(ValueError, match="no hydrogens"):
+        tokenize(Chem.MolToXYZBlock(Chem.RemoveHs(shaped(smiles))))
+
+
+@pytest.mark.parametrize("smiles", ["O=C=O", "ClC(Cl)(Cl)Cl", "N#CC#N", "CS(C)=O", "CP(C)(C)=O"])
+def test_xyz_of_oxides_and_of_molecules_that_have_no_hydrogens(smiles):
+    assert identity(Chem.MolToXYZBlock(shaped(smiles))) == identity(smiles)
+
+
+def test_an_abbreviation_is_not_taken_for_one_atom():
+    block = Chem.MolToMolBlock(Chem.MolFromSmiles("CCC"))
+    for name in ("C3", "CH3", "H3C", "C(3)", "3"):
+        assert identity(block.replace("M  END", f"A    3\n{name}\nM  END")) == "CCC"
+    for group in ("OMe", "CF3", "Ph", "Cl"):
+        with pytest.raises(ValueError, match=f"atom 3 is labelled '{group}'"):
+            tokenize(block.replace("M  END", f"A    3\n{group}\nM  END"))

@@ -10,7 +10,7 @@ from rdkit import Chem
 from rdkit.Chem import rdqueries
 
 from polytoken import files
-from polytoken.tokenizers.molecule import xyz
+from polytoken.tokenizers.molecule import mol2, xyz
 
 MAX_ATOMS = 10_000
 MAX_RINGS = 1_000
@@ -27,6 +27,8 @@ _RECORD_END = re.compile(r"^\$\$\$\$.*", re.MULTILINE)
 _MOL2 = "@<TRIPOS>MOLECULE"
 _PROMISED = re.compile(rf"(?:M  V30 COUNTS|{_MOL2}.*\n.*\n)\s*(\S+)")
 _MAPPED = rdqueries.HasPropQueryAtom("molAtomMapNumber")
+_ALIASED = rdqueries.HasPropQueryAtom("molFileAlias")
+_ATOM_NAME = r"(?:(?:H\d?)?{}(?:H\d?)?)?\(?(?:\d+[A-Za-z]?)?\)?['*+-]*"  # C12, NH2, HO, C3'
 _RARE_TAUTOMERS = [Chem.MolFromSmarts(s) for s in ("[O,S;h1;+0]-[#6]=,:[#7;X2;+0]", "[n;h1;+0]:c=[N;X2;+0]")]
 
 
@@ -151,12 +153,31 @@ def _from_mol_block(record: str) -> Chem.Mol:
     if not end:
         raise ValueError("not a valid mol block: it has no 'M  END' line, so it may be cut short")
     block = _bounded(f"\n{tag[1] if tag else '':>22}\n\n{body}{end}\n")
-    return _parse(lambda sanitize: Chem.MolFromMolBlock(block, sanitize, removeHs=False), "mol block")
+    mol = _parse(lambda sanitize: Chem.MolFromMolBlock(block, sanitize, removeHs=False), "mol block")
+    _check_aliases(mol)
+    return mol
+
+
+def _check_aliases(mol: Chem.Mol) -> None:
+    """Refuse a group such as OMe that is drawn as the label of one atom, which RDKit reads as a bare carbon."""
+    for atom in mol.GetAtomsMatchingQuery(_ALIASED):
+        alias = atom.GetProp("molFileAlias").strip()
+        if atom.GetAtomicNum() and not re.fullmatch(_ATOM_NAME.format(atom.GetSymbol()), alias):
+            raise ValueError(f"atom {atom.GetIdx() + 1} is labelled {_quoted(alias)}; expand abbreviations to atoms")
 
 
 def _from_mol2(record: str) -> Chem.Mol:
     block = _bounded(re.sub(r"\n#.*", "", record) + "\n")
-    return _parse(lambda sanitize: Chem.MolFromMol2Block(block, sanitize, removeHs=False), "MOL2 record")
+    try:
+        mol = Chem.MolFromMol2Block(block, sanitize=False, removeHs=False)
+    except RuntimeError:
+        mol = None
+    if mol is None:
+        raise ValueError("not a valid MOL2 record with Tripos atom types")
+    _check_size(mol)
+    mol = _finish(mol2.mend(mol))
+    Chem.AssignStereochemistryFrom3D(mol)
+    return _finish(mol)
 
 
 def _bounded(block: str) -> str:
