@@ -261,3 +261,55 @@ def test_compressed_pcd_with_short_long_and_overlapping_copies(save):
     packed = bytes([2, 1, 2, 3, 0x20, 2, 0, 9, 0xE0, 2, 1])
     shape = read(save("a.pcd", header + struct.pack("<II", len(packed), 18) + packed))
     assert shape.points.T.tolist() == [[1, 2, 3] * 2, [9, 3] * 3, [9, 3] * 3]
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize(("sep", "decimal"), [(",", "."), ("\t", "."), (" ", "."), (";", ",")])
+def test_the_row_and_column_numbers_of_pandas_are_not_points(tmp_path, sep, decimal, index):
+    frame = pd.DataFrame(CLOUD, index=np.random.default_rng(0).permutation(12))
+    frame.to_csv(tmp_path / "cloud.txt", sep=sep, decimal=decimal, index=index)
+    assert np.array_equal(read(tmp_path / "cloud.txt").points, CLOUD)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lines([[1000 + i * i, *row, "GND"] for i, row in enumerate(CLOUD.tolist())], ","),
+        "5\n" + lines(CLOUD[:5]) + "7\n" + lines(CLOUD[5:]),
+        "time pos_x pos_y pos_z\n" + lines(CLOUD, start="0.5 "),
+        '"Size","Points:0","Points:1","Points:2"\n' + lines(CLOUD, ",", "0.5,"),
+    ],
+    ids=["a surveyor's point numbers", "two scans", "prefixed names", "ParaView"],
+)
+def test_the_place_among_other_columns_and_lines(tmp_path, text):
+    (tmp_path / "cloud.pts").write_text(text)
+    assert np.array_equal(read(tmp_path / "cloud.pts").points, CLOUD)
+
+
+def test_a_first_point_is_not_taken_for_a_header(tmp_path):
+    (tmp_path / "cloud.xyz").write_text("0 1 2\n0.5 1 2\n1 1 2\n")
+    assert len(read(tmp_path / "cloud.xyz").points) == 3
+
+
+@pytest.mark.parametrize(("names", "message"), [("t a b c", "name three"), ("lat lon alt", "angles")])
+def test_names_that_are_no_place_are_refused_in_files_and_frames(tmp_path, names, message):
+    frame = pd.DataFrame(np.hstack([CLOUD, CLOUD])[:, : len(names.split())], columns=names.split())
+    frame.to_csv(tmp_path / "cloud.txt", sep=" ", index=False)
+    for x in (frame, tmp_path / "cloud.txt"):
+        with pytest.raises(ValueError, match=message):
+            read(x)
+
+
+def test_masked_points_are_dropped():
+    with pytest.warns(UserWarning, match="dropped 1 of 13"):
+        tokens = pt.tokenize("points", np.ma.masked_equal(np.vstack([CLOUD, [[-9999] * 3]]), -9999))
+    assert tokens == pt.tokenize("points", pd.DataFrame(CLOUD, dtype=object))
+
+
+def test_a_colour_before_a_scalar_field():
+    assert np.allclose(read(np.hstack([CLOUD, COLOURS, CLOUD[:, :1]])).colours, COLOURS / 255)
+
+
+def test_ply_with_decimal_commas(tmp_path):
+    (tmp_path / "mesh.ply").write_bytes(ply("ascii").replace(b".", b","))
+    assert np.array_equal(read(tmp_path / "mesh.ply").points, OUTLINE)

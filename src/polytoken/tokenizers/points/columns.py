@@ -8,14 +8,28 @@ import numpy as np
 from polytoken.tokenizers.points.shape import Shape, check_count
 from polytoken.tokenizers.points.space import squared_norm
 
-_PLACE = ("x y z", "easting northing elevation", "easting northing height", "easting northing z", "x y elevation")
-_NORMAL = ("nx ny nz", "normalx normaly normalz")
+_PLACE = (
+    "x y z",
+    *(f"easting northing {up}" for up in ("elevation", "height", "z")),
+    "x y elevation",
+    *(f"{word}x {word}y {word}z" for word in ("position", "pos", "point", "coord", "p")),
+    "points0 points1 points2",  # ParaView
+)
+_NORMAL = ("nx ny nz", "normalx normaly normalz", "normals0 normals1 normals2")
 _COLOUR = ("red green blue", "r g b", "diffusered diffusegreen diffuseblue", "rf gf bf")
 _WIDEST = 16  # a table with more columns than this, and than rows, lies on its side
 
 
 def names_a_place(names: Sequence[str]) -> bool:
     return _find(names, _PLACE) is not None
+
+
+def check_unnamed(names: Sequence[str], width: int) -> None:
+    """Refuse `width` columns of numbers whose names, if they have any, leave open which are the place."""
+    if any(name.lower() in ("lat", "latitude") for name in names):
+        raise ValueError("latitude and longitude are angles, not lengths; project them to x and y first")
+    if width > 3 and any(name and not name.isdecimal() for name in names):
+        raise ValueError(f"name three of the columns x, y and z; they are {', '.join(names)[:200]}")
 
 
 def wanted(names: Sequence[str]) -> list[str]:
@@ -54,17 +68,22 @@ def from_array(array: np.ndarray) -> Shape:
         return Shape(points)
 
     rest = np.nan_to_num(array[:, 3:12].astype(np.float64), posinf=0, neginf=0)
-    normals = colours = None
+    normals = None
     for start in range(rest.shape[1] - 2):
         lengths = squared_norm(rest[:, start : start + 3])
         if lengths.any() and ((np.abs(lengths - 1) < 0.05) | (lengths == 0)).all():
             normals, rest = rest[:, start : start + 3], np.delete(rest, slice(start, start + 3), axis=1)
             break
     # With one column to spare, it is an intensity before the colour, unless it is constant: then it is alpha.
-    last = rest[:, 1:] if rest.shape[1] == 4 and np.ptp(rest[:, 3]) > 0 else rest[:, :3]
-    if last.shape[1] == 3 and last.min() >= 0 and (last.max() <= 1 or (last.max() < 2**16 and not (last % 1).any())):
-        colours = unit_colours(last)
-    return Shape(points, normals, colours)
+    if rest.shape[1] == 4 and np.ptp(rest[:, 3]) > 0 and _may_be_colours(rest[:, 1:]):
+        rest = rest[:, 1:]
+    return Shape(points, normals, unit_colours(rest[:, :3]) if _may_be_colours(rest[:, :3]) else None)
+
+
+def _may_be_colours(values: np.ndarray) -> bool:
+    if values.shape[1] != 3 or values.min() < 0:
+        return False
+    return values.max() <= 1 or (values.max() < 2**16 and not (values % 1).any())
 
 
 def unit_colours(values: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ def read(data: bytes, name: str) -> Shape:
     body = memoryview(data)[end.end() :]
     if is_text:  # as float64 it is read like any binary file, and keeps the digits that a `float` would lose
         try:
-            body = np.fromstring(bytes(body).strip(), sep=" ").view(np.uint8).data
+            body = np.fromstring(bytes(body).strip().replace(b",", b"."), sep=" ").view(np.uint8).data
         except ValueError as error:
             raise ValueError("the rows below the PLY header hold something other than numbers") from error
 

@@ -78,9 +78,13 @@ def _read_object(x: Any) -> Shape:
     if isinstance(x, torch.Tensor):
         x = x.detach().cpu()
         x = x.float() if x.dtype == torch.bfloat16 else x
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(x, pandas.DataFrame) and columns.names_a_place(list(map(str, x.columns))):
-        return columns.from_named({str(name): column.to_numpy() for name, column in x.items()})
+    if (pandas := sys.modules.get("pandas")) and isinstance(x, pandas.DataFrame):
+        x, names = x.infer_objects(), list(map(str, x.columns))
+        if columns.names_a_place(names):
+            return columns.from_named({str(name): column.to_numpy() for name, column in x.items()})
+        columns.check_unnamed(names, len(names))
+    if isinstance(x, np.ma.MaskedArray) and x.dtype.kind in "fiu":
+        x = x.astype(np.float64).filled(np.nan)
     try:
         array = np.asarray(x)
     except (TypeError, ValueError, RuntimeError) as error:

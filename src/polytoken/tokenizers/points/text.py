@@ -20,6 +20,7 @@ _SEPARATORS = (";", "\t", "|", " ", ",")  # the comma last, since it may be a de
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _MOLECULE = re.compile(r"\s*\d+[ \t]*\n.*\n\s*[A-Z][a-z]?(?:[ \t]+-?\d\S*){3}")
 _COMMENT = re.compile(r"^[ \t]*(?:#(?!N/A|[A-Z/0]+[!?])|//).*", re.MULTILINE)  # `#REF!` is a spreadsheet's error
+_COUNT_LINE = re.compile(r"^[ \t]*(\d+)[ \t]*$", re.MULTILINE)
 _NUMBER_START = re.compile(r"[-+−(]?\.?\d")
 
 
@@ -38,6 +39,10 @@ def read(data: bytes, name: str) -> Shape:
     body = text[sum(len(line) + 1 for line in head[:first]) :]
     if "#" in body or "//" in body:
         body = _COMMENT.sub("", body)
+    promised = 0
+    if above and above[-1].strip().isdecimal():  # a PTS file has such a line before each of its scans
+        promised = int(above[-1]) + sum(map(int, _COUNT_LINE.findall(body)))
+        body = _COUNT_LINE.sub("", body)
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         table = pd.read_csv(
             io.BytesIO(b"\n" * first + body.encode()),  # blank lines keep the parser's line numbers true
@@ -47,8 +52,8 @@ def read(data: bytes, name: str) -> Shape:
             keep_default_na=False,
             na_values=[""],
         ).dropna(how="all")
-    if above and above[-1].strip().isdecimal() and len(table) < int(above[-1]):
-        warnings.warn(f"{name} promises {int(above[-1]):,} points, but only {len(table):,} follow", stacklevel=2)
+    if len(table) < promised:
+        warnings.warn(f"{name} promises {promised:,} points, but only {len(table):,} follow", stacklevel=2)
     if columns.names_a_place(names):
         found = {name: names.index(name) for name in columns.wanted(names) if names.index(name) in table}
         return columns.from_named(dict(zip(found, _numbers(table[list(found.values())]).T, strict=True)))
@@ -83,10 +88,17 @@ def _first_row(head: list[str]) -> tuple[str, int]:
         numeric = [bool(_NUMBER_START.match(cell)) for cell in cells]
         if sum(numeric) >= 2 and (len(cells) == width or all(numeric)) and not columns.names_a_place(cells):
             first = i
-    # pandas writes the column numbers of an array as its header.
-    if len(rows) > 1 and re.fullmatch(r",?0,1,2(?:,\d+)*", head[first]) and "." in head[rows[1]]:
+    if len(rows) > 1 and _numbers_the_columns(*(_cells(head[i], separator) for i in (first, *rows[1:]))):
         first = rows[1]
     return separator, first
+
+
+def _numbers_the_columns(top: list[str], *rows: list[str]) -> bool:
+    """Return whether `top` is the header that pandas gives an array: 0, 1, 2 ..., after a blank or above floats."""
+    numbers = top if top[0] else top[1:]
+    if numbers != list(map(str, range(len(numbers)))):
+        return False
+    return not top[0] or not any(cell.lstrip("-").isdecimal() for row in rows for cell in row[-len(top) :][:3])
 
 
 def _header(above: list[str], separator: str, width: int) -> list[str]:
@@ -97,20 +109,28 @@ def _header(above: list[str], separator: str, width: int) -> list[str]:
             if columns.names_a_place(names := _cells(line, candidate)):
                 return names
     names = _cells(above[-1], separator) if above and not _COMMENT.match(above[-1]) else []
-    return names if len(names) == width and separator != " " else []
+    return names if len(names) == width else []
 
 
 def _unnamed(table: "pd.DataFrame", names: list[str]) -> np.ndarray:
-    if any(name.lower() in ("lat", "latitude") for name in names):
-        raise ValueError("latitude and longitude are angles, not lengths; project them to x and y first")
     # A column of words is a label; a word among numbers is a fault.
     numeric = [i for i in table if _mostly_numbers(table[i])]
     array = _numbers(table[numeric])
-    if array.shape[1] > 3 and len(array) > 3 and (np.diff(array[:, 0]) == 1).all():  # row numbers
+    is_index = names[:1] == [""] and 0 in numeric  # pandas leaves it unnamed
+    if array.shape[1] > 3 and (is_index or _starts_with_point_numbers(array)):
         array = array[:, 1:]
-    if array.shape[1] > 3 and any(name and not name.isdecimal() for name in names):
-        raise ValueError(f"name three of the columns x, y and z; they are {', '.join(names)[:200]}")
+    columns.check_unnamed(names, array.shape[1])
     return array
+
+
+def _starts_with_point_numbers(array: np.ndarray) -> bool:
+    """Return whether the first column counts the rows or, before three of fractions, is distinct whole numbers."""
+    first = array[:, 0]
+    if len(first) <= 3 or (first % 1).any():
+        return False
+    if (np.diff(first) == 1).all():
+        return True
+    return bool((array[:, 1:4] % 1 > 0).any(0).all()) and len(np.unique(first)) == len(first)
 
 
 def _mostly_numbers(column: "pd.Series") -> bool:
