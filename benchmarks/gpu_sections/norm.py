@@ -52,7 +52,7 @@ def compare(rows, width, float32_stream):
     x, residual = (torch.randn(2 if TOY else rows, width, device=DEVICE, dtype=dtype) for dtype in (DTYPE, stream))
     ours = time_norm(add_norm, x, residual)
     peers = [attempt(time_norm, norm, x, residual) for norm in (unfused_add_norm, compiled(unfused_add_norm))]
-    if float32_stream:
+    if float32_stream or TOY:  # Liger's kernel does not run in the interpreter
         peers.append(NONE)
     else:
         peers.append(attempt(time_norm, liger, x, residual) if find_spec("liger_kernel") else "not installed")

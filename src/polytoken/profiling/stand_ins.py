@@ -18,7 +18,7 @@ def stand_in(
     # Beside ids, features of a declared shape come with places, as a molecule's do.
     if layout.feature_shape is not None and (coords or not layout.id_sizes or -1 in layout.feature_shape):
         shape = (length, *(_UNDECLARED_FEATURES if size < 0 else size for size in layout.feature_shape))
-        features: np.ndarray = rng.random(shape, np.float32)
+        features = rng.random(shape, np.float32)
         fields["features"] = (256 * features).astype(np.uint8) if layout.encoder == "patches" else features
     if layout.axes:
         fields["positions"] = np.arange(length)[:, None].repeat(layout.axes, 1)
@@ -26,7 +26,7 @@ def stand_in(
         fields["coords"] = 3 * layout.unit * rng.standard_normal((length, 3), np.float32)
     if degree and layout.relations:
         fields["edges"] = _edges(length, degree, rng)
-        fields["relations"] = rng.integers(len(layout.relations), size=fields["edges"].shape[1], dtype=np.uint8)
+        fields["relations"] = rng.integers(len(layout.relations), size=fields["edges"].shape[1:]).astype(np.uint8)
     return TokenSet(domain=domain, **fields)  # type: ignore[arg-type]
 
 
