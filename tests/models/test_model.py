@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import polytoken as pt
+from polytoken.kernels import bucket
 from polytoken.layers.config import PRESETS
 from polytoken.models.planning import key_ranges, rope_positions
 from polytoken.registry import Layout
@@ -49,7 +50,7 @@ def test_eval_equals_train_without_dropout(scrambled, sets):
 def test_checkpointing_and_bucket_padding_change_no_gradient(scrambled, sets, change):
     def gradients(on):
         model = scrambled(checkpointing=on and change == "checkpointing", qk_norm=True, kv_heads=1).train()
-        model.bucketed = on and change == "bucketed"
+        model.padded_size = bucket if on and change == "bucketed" else None
         model(pt.pack(sets)).pooled.square().sum().backward()
         return {name: weight.grad for name, weight in model.named_parameters() if weight.grad is not None}
 

@@ -1,6 +1,6 @@
 """Encoders, backbone and heads as one module."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -12,7 +12,6 @@ from polytoken.batch import Batch, Content, Structure
 from polytoken.encoders import create_encoder
 from polytoken.encoders.resampler import Resampler
 from polytoken.encoders.tables import TableEncoder
-from polytoken.kernels import bucket
 from polytoken.kernels.transfer import upload
 from polytoken.layers.config import BackboneConfig, get_preset
 from polytoken.models.backbone import Backbone, locality
@@ -80,7 +79,7 @@ class Model(nn.Module):
         self.backbone = Backbone(shape)
         self.coarse_gain = nn.Parameter(torch.full((shape.width,), 0.1))
         self.heads = nn.ModuleList(SampleHead(shape.width, size) for size in config.outputs.values())
-        self.bucketed = False  # pad to a few sizes, so that compiled blocks meet few shapes
+        self.padded_size: Callable[[int], int] | None = None  # rounds the token count up, for compiled blocks
 
     @property
     def device(self) -> torch.device:
@@ -134,7 +133,7 @@ class Model(nn.Module):
 
     def _read(self, x: Tensor, structure: Structure) -> Tensor:
         layouts, count = self.config.layouts, len(x)
-        size = bucket(count) if self.bucketed else None
+        size = None if self.padded_size is None else self.padded_size(count)
         attention_plan, positions = plan(structure, layouts, self.config.causal, self.device, size)
         # An absent domain's bias gets no gradient at all, not a zero one that Adam's momentum would act on.
         tables = [

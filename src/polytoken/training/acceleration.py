@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from polytoken.kernels import Plan
+from polytoken.kernels import Plan, bucket
 from polytoken.kernels.dispatch import uses_triton
 from polytoken.models.model import Model
 
@@ -46,11 +46,13 @@ def autocast(precision: str, device: torch.device) -> torch.autocast:
 def training_twin(model: Model, precision: str, compile: bool, batch_tokens: int) -> Model:
     """Return a model in training mode that shares its weights with `model`, which stays plain for scoring."""
     twin = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()}).train()
-    twin.bucketed = compile or precision == "fp8"  # 8-bit products need token counts divisible by 16
+    if compile or precision == "fp8":  # 8-bit products need token counts divisible by 16
+        twin.padded_size = lambda count: -(-count // 16) * 16
     if precision == "fp8":
         _multiply_in_fp8(twin.backbone, model.device)
     # Only the Triton plan lies wholly on the device. A CUDA graph of the other would replay one batch's schedule.
     if compile and uses_triton(model.device) and batch_tokens * model.config.backbone.width < _LAUNCH_BOUND:
+        twin.padded_size = bucket
         _compile(twin.backbone, "reduce-overhead")  # one CUDA graph for each bucket
         torch._inductor.config.triton.cudagraph_dynamic_shape_warn_limit = None  # it advises what buckets already do
         # Marked at the model, since a large scene calls the backbone again while its first output is in use.
