@@ -128,3 +128,9 @@ def test_several_graphs_are_refused(pyg):
         pt.tokenize("graph", pyg.Batch.from_data_list([pyg.Data(x=torch.ones(2, 1))] * 2))
     with pytest.raises(ValueError, match="to_homogeneous"):
         pt.tokenize("graph", pyg.HeteroData())
+
+
+@pytest.mark.parametrize("x", [[[1], [1, 2]], [torch.ones(2, requires_grad=True)]])
+def test_a_list_that_is_no_array_is_refused_by_name(x):
+    with pytest.raises(ValueError, match="x must be one array"):
+        pt.tokenize("graph", {"x": x})

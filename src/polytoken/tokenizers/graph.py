@@ -1,9 +1,8 @@
 """Any graph: one token a node, and one relation an edge type."""
 
-import math
 import warnings
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from polytoken.registry import register
+from polytoken.tokenizers.options import positive_number
 from polytoken.tokens import MAX_RELATIONS, TokenSet
 
 MAX_NODES = 2**24
@@ -27,7 +27,7 @@ _UNREAD = ("edge_weight", "face", "node_type", "z")
     feature_shape=(-1,),
     relations=tuple(f"type {kind}" for kind in range(MAX_RELATIONS)),
     nearness=(1.0,) * MAX_RELATIONS,
-    unit=lambda options: _checked_unit(options["unit"]),
+    unit=lambda options: positive_number("unit", options["unit"]),
 )
 def graph(data: Any, *, unit: float = 1.0) -> TokenSet:
     """Return the nodes of a torch-geometric `Data`, or of any object or dict with its attribute names.
@@ -35,7 +35,7 @@ def graph(data: Any, *, unit: float = 1.0) -> TokenSet:
     A token holds the node's `x`, its degrees in and out, and its `pos`, in which `unit` is a typical distance
     between neighbours. The target of an edge looks at its source.
     """
-    _checked_unit(unit)
+    positive_number("unit", unit)
     _check_single_graph(data)
     x, pos = _rows(data, "x"), _rows(data, "pos")
     edge_index = _edge_index(data)
@@ -55,12 +55,6 @@ def graph(data: Any, *, unit: float = 1.0) -> TokenSet:
         source=lambda: torch.arange(count),
         labels=lambda: [f"node {index}" for index in range(count)],
     )
-
-
-def _checked_unit(unit: Any) -> float:
-    if not isinstance(unit, Real) or not 0 < float(unit) < math.inf:
-        raise ValueError(f"unit must be a positive number, not {unit!r}")
-    return float(unit)
 
 
 def _check_single_graph(data: Any) -> None:
@@ -88,7 +82,10 @@ def _tensor(data: Any, name: str) -> Tensor | None:
             raise ValueError(f"{name} is {list(value.shape)}; the limit is {MAX_FEATURES:,} values")
         value = value.detach().to_dense()
         value = (value.float() if value.dtype == torch.bfloat16 else value).cpu().numpy()
-    array = np.array(value, order="C")
+    try:
+        array = np.array(value, order="C")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{name} must be one array of real numbers: {error}") from error
     if array.dtype.kind not in "biuf" or array.ndim == 0:
         raise ValueError(f"{name} must be an array of real numbers, not {value!r:.60}")
     if array.dtype not in (np.float32, np.bool_):

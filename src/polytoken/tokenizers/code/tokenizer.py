@@ -17,6 +17,7 @@ from polytoken.tokenizers.code.sources import LANGUAGE_OF, Source, read_sources
 from polytoken.tokenizers.code.spelling import PIECES, Spelling
 from polytoken.tokenizers.code.tree import Tree
 from polytoken.tokenizers.code.units import BAG, UNITS, make_tokens
+from polytoken.tokenizers.options import choice
 from polytoken.tokenizers.text import Vocabulary, load_vocabulary
 from polytoken.tokenizers.text.loading import VocabularyLike
 from polytoken.tokens import TokenSet
@@ -44,9 +45,7 @@ def code(
     vocab: VocabularyLike = None,
 ) -> TokenSet:
     """Tokenize source text, a file, or the source files of a folder."""
-    if not isinstance(unit, str) or unit not in UNITS:
-        raise ValueError(f"unit must be one of {', '.join(UNITS)}, not {unit!r}")
-    relations = _checked(relations)
+    unit, relations = choice("unit", unit, UNITS), _checked(relations)
     vocabulary = load_vocabulary(vocab)
     tree = Tree(read_sources(x, language))
     nodes, ids, pairs, features = make_tokens(Analysis(tree), Spelling(tree.words, vocabulary), unit, relations)

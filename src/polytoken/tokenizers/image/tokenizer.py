@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 
 from polytoken.registry import register
 from polytoken.tokenizers.image.patches import Size, patchify
+from polytoken.tokenizers.options import whole_number
 from polytoken.tokens import TokenSet
 
 MAX_PATCHES = 2**20
@@ -25,7 +25,7 @@ _PHONE_SUFFIXES = ".heic .heif"
     encoder="patches",
     suffixes=(*_SUFFIXES.split(), *_PHONE_SUFFIXES.split(), ".npy"),
     written=False,
-    feature_shape=lambda options: (_count("patch", options["patch"]),) * 2 + (3,),
+    feature_shape=lambda options: (whole_number("patch", options["patch"]),) * 2 + (3,),
     axes=2,
 )
 def image(
@@ -38,7 +38,8 @@ def image(
     """
     from polytoken.tokenizers.image.reading import Picture
 
-    patch, max_patches, tiles = _count("patch", patch), _count("max_patches", max_patches), _count("tiles", tiles)
+    patch, tiles = whole_number("patch", patch), whole_number("tiles", tiles)
+    max_patches = whole_number("max_patches", max_patches)
     fixed = None if grid is None else _grid_size(grid, patch)
     if fixed and tiles > 1:
         raise ValueError("choose either grid or tiles")
@@ -102,10 +103,4 @@ def _grid_size(grid: Any, patch: int) -> Size:
     sides = grid if isinstance(grid, list | tuple) else (grid, grid)
     if len(sides) != 2:
         raise ValueError(f"grid must be (rows, columns), or one number for both, not {grid!r}")
-    return _count("grid", sides[1]) * patch, _count("grid", sides[0]) * patch
-
-
-def _count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-        raise ValueError(f"{name} must be a positive whole number, not {value!r}")
-    return int(value)
+    return whole_number("grid", sides[1]) * patch, whole_number("grid", sides[0]) * patch

@@ -6,6 +6,7 @@ import torch
 
 from polytoken.registry import register
 from polytoken.tokenizers.molecule import tables
+from polytoken.tokenizers.options import choice, flag
 from polytoken.tokens import TokenSet
 
 __all__ = ["identity", "molecule", "scaffold"]
@@ -35,11 +36,9 @@ def molecule(
 
     from polytoken.tokenizers.molecule import geometry, graph, reading, relations, stereo
 
-    if not isinstance(hydrogens, bool) or not isinstance(conformer, bool):
-        raise ValueError(f"hydrogens and conformer must be True or False, not {hydrogens!r} and {conformer!r}")
-    if symmetry != "rigid":
-        raise ValueError(f"a molecule has no up, so symmetry must be 'rigid', not {symmetry!r}")
-    tables.fields(unit)
+    hydrogens, conformer = flag("hydrogens", hydrogens), flag("conformer", conformer)
+    choice("unit", unit, tables.UNITS)
+    choice("symmetry", symmetry, ("rigid",))
 
     with BlockLogs():
         mol = reading.read(x)

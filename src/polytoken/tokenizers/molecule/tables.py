@@ -1,5 +1,9 @@
 """The meaning of every id and relation kind. Trained runs depend on these: append, never reorder."""
 
+from polytoken.tokenizers.options import choice
+
+UNITS = ("atom", "bond")
+
 # Each field's number of values. Counts past a field's size share its last value.
 ATOM_FIELDS = {
     "element": 128,  # the atomic number; `WILDCARD` for `*`
@@ -46,9 +50,7 @@ NEIGHBOUR_CLASSES = len(CLASS_ELEMENTS) + 1
 
 
 def fields(unit: str) -> dict[str, int]:
-    if unit not in ("atom", "bond"):
-        raise ValueError(f"unit must be 'atom' or 'bond', not {unit!r}")
-    return ATOM_FIELDS if unit == "atom" else BOND_FIELDS
+    return ATOM_FIELDS if choice("unit", unit, UNITS) == "atom" else BOND_FIELDS
 
 
 def relations(unit: str) -> dict[str, float]:

@@ -1,13 +1,13 @@
 """Point clouds and meshes: a token is a farthest-point centre with its neighbours."""
 
 import math
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import torch
 
 from polytoken.registry import register
+from polytoken.tokenizers.options import choice, flag, positive_number, whole_number
 from polytoken.tokens import TokenSet
 
 WINDOW = 256
@@ -53,8 +53,15 @@ def points(
     """
     from polytoken.tokenizers.points import channels, grouping, reading, space, surface
 
-    _check_options(groups, neighbours, symmetry, normals, colours, unit, samples)
-    rigid = symmetry == "rigid"
+    groups = None if groups is None else whole_number("groups", groups, most=MAX_GROUPS)
+    neighbours = whole_number("neighbours", neighbours, most=MAX_NEIGHBOURS)
+    if (groups or 1) * neighbours > MAX_MEMBERS:
+        raise ValueError(f"groups x neighbours must be at most {MAX_MEMBERS:,}")
+    rigid = choice("symmetry", symmetry, ("translation", "rigid")) == "rigid"
+    normals, colours = flag("normals", normals), flag("colours", colours)
+    unit = None if unit is None else positive_number("unit", unit)
+    samples = None if samples is None else whole_number("samples", samples, most=MAX_MEMBERS)
+
     shape = reading.read(x).only(normals=normals, colours=colours)
     if shape.faces is None:
         cloud, index = shape.finite()
@@ -71,7 +78,7 @@ def points(
     if not rigid and len(members) > WINDOW:
         members = members[space.curve_order(local[members[:, 0]])]
 
-    length = float(unit or spacing * radius)
+    length = unit or spacing * radius
     scale = radius / length  # from radii to units
     if unit and not 1e-15 < scale < 1e15:
         raise ValueError(f"unit={unit:g} is out of all proportion to a cloud of radius {radius:g}")
@@ -94,22 +101,3 @@ def points(
 
 def _rounded(place: np.ndarray, length: float) -> np.ndarray:
     return place.round(2 - math.floor(math.log10(length))) + 0.0  # no negative zero
-
-
-def _check_options(
-    groups: Any, neighbours: Any, symmetry: Any, normals: Any, colours: Any, unit: Any, samples: Any
-) -> None:
-    counts = [("groups", groups, MAX_GROUPS), ("neighbours", neighbours, MAX_NEIGHBOURS)]
-    for name, value, limit in [*counts, ("samples", samples, MAX_MEMBERS)]:
-        if value is None and name != "neighbours":
-            continue
-        if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= limit:
-            raise ValueError(f"{name} must be a whole number from 1 to {limit:,}, not {value!r}")
-    if (groups or 1) * neighbours > MAX_MEMBERS:
-        raise ValueError(f"groups x neighbours must be at most {MAX_MEMBERS:,}")
-    if symmetry not in ("translation", "rigid"):
-        raise ValueError(f"symmetry must be 'translation' or 'rigid', not {symmetry!r}")
-    if not isinstance(normals, bool) or not isinstance(colours, bool):
-        raise ValueError(f"normals and colours must be True or False, not {normals!r} and {colours!r}")
-    if unit is not None and (isinstance(unit, bool) or not isinstance(unit, Real) or not 0 < float(unit) < math.inf):
-        raise ValueError(f"unit must be a positive length, not {unit!r}")

@@ -7,9 +7,9 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from numbers import Integral
 from pathlib import Path
 
+from polytoken.tokenizers.options import flag, whole_number
 from polytoken.tokenizers.text.spec import WORD_PATTERN, byte_level_spec
 from polytoken.tokenizers.text.tokenizer import read_text_file
 from polytoken.tokenizers.text.vocabulary import CONTROLS, MAX_TEXT_BYTES, SURROGATE, Vocabulary
@@ -30,14 +30,13 @@ def train_vocabulary(texts: Iterable[str | Path], size: int = 8192, *, lowercase
     """
     from rustbpe import Tokenizer
 
-    if not isinstance(size, Integral) or not MIN_SIZE <= size <= MAX_SIZE:
-        raise ValueError(f"size must be a whole number from {MIN_SIZE} to {MAX_SIZE:,}, not {size!r}")
+    size, lowercase = whole_number("size", size, MIN_SIZE, MAX_SIZE), flag("lowercase", lowercase)
     if isinstance(texts, str | Path):
         texts = [texts]
     if not isinstance(texts, Iterable):
         raise ValueError(f"expected an iterable of texts, not {type(texts).__name__}")
     trainer = Tokenizer()
-    trainer.train_from_iterator(_passages(texts, lowercase), int(size) - len(CONTROLS), pattern=WORD_PATTERN)
+    trainer.train_from_iterator(_passages(texts, lowercase), size - len(CONTROLS), pattern=WORD_PATTERN)
     pieces = [bytes(piece) for piece, _ in sorted(trainer.get_mergeable_ranks(), key=lambda entry: entry[1])]
     spec = byte_level_spec(_recover_merges(pieces[256:]), lowercase=lowercase)
     return Vocabulary(json.dumps(spec, ensure_ascii=False, separators=(",", ":")).encode())
