@@ -313,3 +313,17 @@ def test_a_colour_before_a_scalar_field():
 def test_ply_with_decimal_commas(tmp_path):
     (tmp_path / "mesh.ply").write_bytes(ply("ascii").replace(b".", b","))
     assert np.array_equal(read(tmp_path / "mesh.ply").points, OUTLINE)
+
+
+@pytest.mark.parametrize("point_format", [6, 7, 8, 9, 10])
+def test_a_laz_layer_of_gigabytes_is_refused_before_it_is_allocated(tmp_path, point_format):
+    scan = laspy.create(point_format=point_format)
+    scan.add_extra_dim(laspy.ExtraBytesParams("spare", "u2"))
+    scan.xyz = np.arange(3 * 50_001).reshape(-1, 3)  # two chunks
+    scan.write(tmp_path / "scan.laz")
+    assert np.allclose(read(tmp_path / "scan.laz").points, scan.xyz)
+    data = bytearray((tmp_path / "scan.laz").read_bytes())
+    data[struct.unpack_from("<I", data, 96)[0] + 8 + scan.point_format.size + 7] = 0xF0
+    (tmp_path / "scan.laz").write_bytes(data)
+    with pytest.raises(ValueError, match="a chunk is not the size"):
+        read(tmp_path / "scan.laz")
