@@ -374,3 +374,19 @@ def test_damaged_programs_still_tokenize(language, tmp_path):
             (tmp_path / f"{name}{SUFFIXES[language][0]}").write_bytes(damaged(SAMPLES[language], rng).encode())
         check(tmp_path, unit=rng.choice(UNITS))
         check(damaged(SAMPLES[language], rng), language=language, unit=rng.choice(UNITS))
+
+
+@pytest.mark.parametrize("text", ["-1 means none", "*args", "then i--", "see /usr/lib/", "ported from C#", "--flag="])
+@pytest.mark.parametrize(
+    ("language", "frame"),
+    [
+        ("python", "# {}"),
+        ("python", "## ---- {} ---- ##"),
+        ("c", "/* {} */"),
+        ("java", "/**\n * {}\n */"),
+        ("go", "// {}"),
+        ("rust", "/// {}\n"),
+    ],
+)
+def test_a_comment_loses_its_frame_and_none_of_its_text(language, frame, text):
+    assert [word.strip() for word in words(frame.format(text), language)] == [text]

@@ -19,7 +19,8 @@ MAX_NODES = 2_000_000
 MAX_TOKENS = 1_500_000  # counted roughly before parsing, since the parser aborts the process when memory runs out
 MAX_COMMENT_WORK = 4 * 10**9  # lines times bytes, summed over Python's runs of comment lines
 
-_COMMENT_ORNAMENT = b"#/*-= \t\n"
+# White space, and marks that stand apart or form a rule. Those of `-1`, `*args`, `i--` and `C#` belong to the text.
+_ORNAMENT = re.compile(rb"(?:\s++|[#/*=-]++(?!\S)|[#/*=-]{3,}+)*+")
 _TOKEN = rb"""%s|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[\w\x80-\xff]++|\S"""
 _COMMENT_RUN = re.compile(rb"#[^\n]*+(?:\s*+#[^\n]*+)*+")
 # C++ that the C grammar takes, with no error, for a function that returns a `class` or a `namespace`.
@@ -57,8 +58,10 @@ def read_file(source: Source, lexicon: dict[bytes, int], room: int) -> File:
     word[spelled[is_plain]] = [lexicon[data[node.start_byte : node.end_byte]] for node in plain]
     for at, index in zip((~is_plain).nonzero()[0].tolist(), spelled[~is_plain].tolist(), strict=True):
         text = _own_text(data, kept[at])
-        if is_comment[index] or index == 0 or kept[at].is_error:
-            text = text.strip(_COMMENT_ORNAMENT if is_comment[index] else None)
+        if is_comment[index]:
+            text = _without_ornament(text)
+        elif index == 0 or kept[at].is_error:
+            text = text.strip()
         if text:
             word[index] = lexicon[text]
     missing = sum(node.is_missing for node in _errors(root))
@@ -140,6 +143,15 @@ def _parents(end: np.ndarray) -> np.ndarray:
     parent[order] = order[np.maximum.accumulate(index * is_first)] - 1
     parent[0] = 0
     return parent
+
+
+def _without_ornament(comment: bytes) -> bytes:
+    if comment.startswith(b"/*"):
+        text = comment.removesuffix(b"*/")[2:].lstrip(b"*")
+    else:
+        text = comment.lstrip(b"#" if comment.startswith(b"#") else b"/")
+    from_the_end = _ORNAMENT.sub(b"", text[::-1], count=1)
+    return _ORNAMENT.sub(b"", from_the_end[::-1], count=1)
 
 
 def _own_text(data: bytes, node: "Node") -> bytes:

@@ -1,7 +1,6 @@
 """From a string, a file or a folder to source text with its language."""
 
 import io
-import os
 import tokenize
 import warnings
 from dataclasses import dataclass
@@ -11,12 +10,12 @@ import numpy as np
 
 from polytoken import files
 from polytoken.tokenizers.code.grammar import SUFFIXES
+from polytoken.walk import visible_files
 
 MAX_SOURCE_BYTES = 10 * 2**20
 
 LANGUAGE_OF = {suffix: language for language, suffixes in SUFFIXES.items() for suffix in suffixes}
 _ALIASES = {suffix[1:]: language for suffix, language in LANGUAGE_OF.items()} | {"golang": "go"}
-_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "node_modules", "$RECYCLE.BIN", "System Volume Information"}
 
 
 @dataclass(frozen=True)
@@ -74,26 +73,23 @@ def _read_file(path: Path, language: str | None) -> Source:
 def _decode_python(data: bytes, path: Path) -> str:
     try:
         lines = io.TextIOWrapper(io.BytesIO(data), "latin-1")  # ends a line at a lone carriage return too
-        text = data.decode(tokenize.detect_encoding(lambda: lines.readline().encode("latin-1"))[0])
+        return data.decode(tokenize.detect_encoding(lambda: lines.readline().encode("latin-1"))[0])
     except (SyntaxError, UnicodeError, LookupError) as error:
         raise ValueError(f"{path}: not in UTF-8 or in an encoding that it declares ({error})") from error
-    return text
 
 
 def _read_folder(folder: Path, language: str | None) -> list[Source]:
     """Read the source files under `folder`, in order of their paths; only those of `language` if it is given."""
     wanted = {suffix for suffix, name in LANGUAGE_OF.items() if language in (None, name)}
     wanted |= {"cpp": {".h"}, "typescript": {".tsx"}}.get(language or "", set())
-    paths = []
-    for parent, folders, names in os.walk(folder, onerror=_skip):
-        folders[:] = [name for name in folders if not _is_ignored(Path(parent, name))]
-        paths += [Path(parent, name) for name in names if name[0] != "." and files.suffix(Path(name)) in wanted]
     sources, size = [], 0
-    for path in sorted(paths, key=lambda path: path.parts):
+    for path in visible_files(folder):
+        if files.suffix(path) not in wanted:
+            continue
         try:
             sources.append(_read_file(path, language if files.suffix(path) == ".h" else None))
         except (ValueError, OSError) as error:
-            _skip(error)
+            warnings.warn(f"left out of the folder: {error}", stacklevel=2)
             continue
         size += len(sources[-1].text)
         if size > 4 * MAX_SOURCE_BYTES:
@@ -101,11 +97,3 @@ def _read_folder(folder: Path, language: str | None) -> list[Source]:
     if not sources:
         raise ValueError(f"{folder}: holds no readable {language or 'source'} files")
     return sources
-
-
-def _is_ignored(folder: Path) -> bool:
-    return folder.name[0] == "." or folder.name in _SYSTEM_FOLDERS or os.path.exists(folder / "pyvenv.cfg")  # noqa: PTH110
-
-
-def _skip(error: Exception) -> None:
-    warnings.warn(f"left out of the folder: {error}", stacklevel=2)
