@@ -308,3 +308,19 @@ def test_the_default_vocabulary_serves_english_chinese_and_code():
     }
     for text, bytes_a_token in samples.items():
         assert len(text.encode()) / len(pt.tokenize("text", text)) > bytes_a_token
+
+
+@pytest.mark.parametrize(
+    "texts", [[], [""], ["total_price", "", "größe 你好"], ["a", "half \ud83d"], ["long " * 2**16]]
+)
+def test_encode_flat_is_encode_end_to_end(texts):
+    vocab = load_vocabulary()
+    ids, lengths = vocab.encode_flat(texts)
+    assert ids.tolist() == [id for text in texts for id in vocab.encode(text).tolist()]
+    assert lengths.tolist() == [len(vocab.encode(text)) for text in texts]
+
+
+@pytest.mark.parametrize("texts", ["one", [None], [b"bytes"], [["a", "b"]]])
+def test_encode_flat_takes_only_a_list_of_texts(texts):
+    with pytest.raises(ValueError, match="expected"):
+        load_vocabulary().encode_flat(texts)

@@ -17,9 +17,8 @@ class Spelling:
     """
 
     def __init__(self, words: Sequence[str], vocabulary: Vocabulary) -> None:
-        encoded = [*vocabulary.encode_many(words), np.empty(0, np.int32)]
-        self.length = np.fromiter(map(len, encoded), np.intp, len(encoded))  # [words]
+        ids, self.length = vocabulary.encode_flat([*words, ""])  # [pieces], [words]
         self.height = np.maximum(1, -(-self.length // PIECES))  # [words] rows
         self.top = self.height.cumsum() - self.height  # [words] first row
         self.rows = np.zeros((self.height.sum(), PIECES), np.int16 if vocabulary.size < 2**15 else np.int32)
-        self.rows.ravel()[ranges(self.top * PIECES, self.length)] = np.concatenate(encoded) + 1
+        self.rows.ravel()[ranges(self.top * PIECES, self.length)] = ids + 1

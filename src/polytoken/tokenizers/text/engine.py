@@ -32,6 +32,13 @@ class Engine:
             raise ValueError(f"the tokenizer.json cannot encode this text ({error})") from error
         return (np.from_dlpack(encoding.ids_dlpack) if self._compiled else np.array(encoding.ids)).astype(np.int32)
 
+    def encode_short(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return the ids of each text as a list, which for a few ids costs less than an array."""
+        try:
+            return [encoding.ids for encoding in map(self._tokenizer.encode, texts)]
+        except Exception as error:
+            raise ValueError(f"the tokenizer.json cannot encode this text ({error})") from error
+
     def decode(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=False).replace(self._disguise, "")
 

@@ -5,20 +5,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from polytoken.tokenizers.text.vocabulary import join, spell
+from polytoken.tokenizers.text.vocabulary import Vocabulary, join, spell
 
 
-def character_spans(text: str, pieces: np.ndarray) -> np.ndarray:
-    """Return each piece's [start, stop) in `text`, [N, 2]. The pieces of one character share its span."""
-    data = join(pieces)
-    lengths = np.fromiter(map(len, pieces), np.int32, len(pieces))
-    stops = lengths.cumsum(dtype=np.int32)
-    spans = np.stack([stops - lengths, stops], axis=1)
-    if not data.isascii():
-        begins_character = np.frombuffer(data + b" ", np.uint8) & 0xC0 != 0x80
-        begun = begins_character.cumsum(dtype=np.int32)  # characters begun up to and with each byte
-        spans = np.stack([begun[spans[:, 0]] - 1, begun[stops] - begins_character[stops]], axis=1)
-    spelt = spell(data, errors="ignore")
+def character_spans(text: str, ids: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    """Return each id's [start, stop) in `text`, [N, 2]. The pieces of one character share its span."""
+    spelt = spell(join(vocabulary.pieces(ids)), errors="ignore")
+    spans = vocabulary.spans(ids)
     if spelt == text or (len(spelt) == len(text) and spelt.casefold() == text.casefold()):
         return spans
     return _search(text, spelt, spans)

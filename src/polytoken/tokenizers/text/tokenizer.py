@@ -30,7 +30,7 @@ def text(x: str | Path, *, vocab: VocabularyLike = None) -> TokenSet:
         domain="text",
         ids=torch.from_numpy(ids[:, None]),
         positions=torch.from_numpy(np.arange(len(ids), dtype=np.int32)[:, None]),
-        source=lambda: torch.from_numpy(character_spans(content, vocabulary.pieces(ids))),
+        source=lambda: torch.from_numpy(character_spans(content, ids, vocabulary)),
         labels=lambda: vocabulary.labels(ids),
     )
 

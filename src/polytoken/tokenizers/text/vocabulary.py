@@ -5,9 +5,11 @@ import json
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -95,6 +97,11 @@ class Vocabulary:
             raise ValueError("expected a list of texts, not a single one")
         return [self.encode(text) for text in texts]
 
+    def encode_flat(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the int32 ids of all `texts` end to end, and how many each has. It suits many short texts."""
+        rows = self._encode_rows(texts)
+        return np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.intp, len(rows))
+
     def decode(self, ids: Any) -> str:
         """Return the text of `ids`, [N] or [N, 1]. Control ids give nothing, and a broken character gives U+FFFD."""
         ids = self._checked(ids)
@@ -105,6 +112,14 @@ class Vocabulary:
     def pieces(self, ids: Any) -> np.ndarray:
         """Return `piece` of each id, as an [N] array of objects."""
         return self._piece_table[self._checked(ids)]
+
+    def spans(self, ids: Any) -> np.ndarray:
+        """Return each id's [start, stop) in the characters that `ids` spell, [N, 2] int32."""
+        spans = self._extent_table[self._checked(ids)]
+        reach, begun = spans.T
+        begun.cumsum(out=begun)
+        np.subtract(begun, reach, out=reach)
+        return spans
 
     def labels(self, ids: Any) -> list[str]:
         """Return each id as a person would read it: its text, with escapes for parts of a character."""
@@ -143,6 +158,12 @@ class Vocabulary:
         return np.array(self._pieces + [b""] * len(CONTROLS), object)
 
     @cached_property
+    def _extent_table(self) -> np.ndarray:
+        """How many characters each piece touches, and how many of them begin in it: [size, 2]."""
+        begins = [[byte & 0xC0 != 0x80 for byte in piece] for piece in self._piece_table]
+        return np.array([(sum(flags[1:]) + bool(flags), sum(flags)) for flags in begins], np.int32)
+
+    @cached_property
     def _label_table(self) -> np.ndarray:
         texts = [piece.decode(errors="backslashreplace") for piece in self._pieces]
         return np.array(texts + [f"<{name}>" for name in CONTROLS], object)
@@ -156,6 +177,12 @@ class Vocabulary:
             return self._unknown in ids
         kept, given = ("".join(whole.replace("\ufffd", "").split()) for whole in (self.decode(ids), text))
         return len(kept) < len(given)
+
+    def _encode_rows(self, texts: Sequence[str]) -> Sequence[Collection[int]]:
+        with suppress(TypeError, ValueError):  # `encode` names what is not text, and reads lone surrogates
+            if self._has_every_byte and not isinstance(texts, str) and max(map(str.__len__, texts)) <= _PART:
+                return self._engine.encode_short(texts)
+        return self.encode_many(texts)
 
     def _encode_part(self, text: str) -> np.ndarray:
         try:
