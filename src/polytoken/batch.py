@@ -26,10 +26,14 @@ class Content:
     id_bounds: tuple[int, tuple[int, ...]]  # the least id and each field's greatest, for checks with no device sync
 
     def to(self, device: torch.device | str) -> "Content":
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        # Only a copy to the accelerator may be left to finish by itself; one to the host must be awaited.
-        later = torch.device(device).type == "cuda"
-        return replace(self, **{name: value.to(device, non_blocking=later) for name, value in tensors.items()})  # type: ignore[arg-type]
+        target = torch.device(device)
+
+        def move(x: Tensor | None) -> Tensor | None:
+            if x is not None and x.is_cpu and target.type == "cuda":  # from pageable memory, the host would wait
+                return x.pin_memory().to(target, non_blocking=True)
+            return None if x is None else x.to(target)
+
+        return replace(self, ids=move(self.ids), features=move(self.features), positions=move(self.positions))
 
 
 @dataclass(frozen=True, kw_only=True)
