@@ -323,3 +323,17 @@ def test_an_abbreviation_is_not_taken_for_one_atom():
     for group in ("OMe", "CF3", "Ph", "Cl"):
         with pytest.raises(ValueError, match=f"atom 3 is labelled '{group}'"):
             tokenize(block.replace("M  END", f"A    3\n{group}\nM  END"))
+
+
+@pytest.mark.parametrize(
+    ("ligands", "isomer"),  # at +x, -x, +y, -y, +z, -z
+    [("FFIIII", "trans"), ("FIFIII", "cis"), ("FIFIFI", "cis"), ("FFFIII", "trans"), ("FIIIII", None)],
+)
+def test_octahedral_isomers_differ_however_they_are_written(ligands, isomer):
+    mol = Chem.MolFromSmiles("[Co]" + "".join(f"({ligand})" for ligand in ligands))
+    conformer = Chem.Conformer(7)
+    conformer.SetPositions(np.vstack([np.zeros(3), np.kron(np.eye(3), [[2], [-2]])]))
+    mol.AddConformer(conformer)
+    Chem.AssignStereochemistryFrom3D(mol)
+    for x in (Chem.MolToMolBlock(mol), *Chem.MolToRandomSmilesVect(mol, 200, randomSeed=1)):
+        assert (f"Co ({isomer})" if isomer else "Co") in tokenize(x).labels

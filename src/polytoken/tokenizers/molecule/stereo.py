@@ -14,6 +14,10 @@ _MAX_CIP_STEPS = 2_000_000  # highly symmetric cages never finish
 _ID = {label: i for i, label in enumerate(tables.STEREO, 1)}
 _GROUP = {Chem.StereoGroupType.names[name]: i for i, name in enumerate(tables.STEREO_GROUPS, 1)}
 _OPPOSITE = {1: ((0, 2), (1, 3)), 2: ((0, 1), (2, 3)), 3: ((0, 3), (1, 2))}  # ligands of @SP1, @SP2 and @SP3
+# For @OH1 to @OH30: the ligand that faces the first, and the @SP number of the other four.
+_POLES = (5, 5, 4, 5, 4, 3, 3, 5, 4, 5, 4, 3, 3, 5, 4, 4, 3, 3, 2, 2, 2, 2, 2, 2, 1, 1, 1, 1, 1, 1)
+_EQUATORS = (1, 1, 1, 3, 3, 1, 3, 2, 2, 2, 2, 2, 2, 3, 3, 1, 3, 1, 1, 3, 2, 2, 3, 1, 1, 3, 2, 2, 3, 1)
+_OCTAHEDRA = dict(enumerate(zip(_POLES, _EQUATORS, strict=True), 1))
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def label(mol: Chem.Mol, atoms: list[Chem.Atom], bonds: list[Chem.Bond]) -> Ster
         _assign(mol, centres, axes)
     return Stereo(
         {index: _code(bond) for bond in axes for index in (bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) if _code(bond)}
-        | {atom.GetIdx(): _code(atom) or _square_planar(mol, atom) for atom in centres},
+        | {atom.GetIdx(): _code(atom) or _cis_or_trans(mol, atom) for atom in centres},
         {bond.GetIdx(): _code(bond) for bond in axes},
         {atom.GetIdx(): _GROUP[group.GetGroupType()] for group in groups for atom in group.GetAtoms()},
         len(groups),
@@ -88,16 +92,30 @@ def _settle_groups(mol: Chem.Mol, groups: list[Chem.StereoGroup]) -> None:
                 atom.InvertChirality()
 
 
-def _square_planar(mol: Chem.Mol, centre: Chem.Atom) -> int:
-    """Return "trans" if two like ligands face each other, "cis" if none do, and 0 for any other centre."""
-    if centre.GetChiralTag() != Chem.ChiralType.CHI_SQUAREPLANAR or centre.GetDegree() != 4:
+def _cis_or_trans(mol: Chem.Mol, centre: Chem.Atom) -> int:
+    """Label a square-planar or octahedral centre "trans" if more like ligands face each other than must, else "cis"."""
+    pairs = _facing(centre)
+    if not pairs or centre.GetDegree() != 2 * len(pairs):
         return 0
-    pairing = _OPPOSITE.get(centre.GetPropsAsDict(True).get("_chiralPermutation"))
     ranks = _ranks(mol)
     ligands = [ranks[bond.GetOtherAtomIdx(centre.GetIdx())] for bond in centre.GetBonds()]
-    if pairing is None or sorted(map(ligands.count, set(ligands)))[-1] != 2:  # only then are there two isomers
+    commonest = max(map(ligands.count, ligands))
+    if not 2 <= commonest <= len(ligands) - 2:  # only then are there both isomers
         return 0
-    return _ID["trans" if any(ligands[a] == ligands[b] for a, b in pairing) else "cis"]
+    facing_alike = sum(ligands[a] == ligands[b] for a, b in pairs)
+    return _ID["trans" if facing_alike > max(commonest - len(pairs), 0) else "cis"]
+
+
+def _facing(centre: Chem.Atom) -> list[tuple[int, int]]:
+    """Return the pairs of a centre's bonds that point opposite ways, if it is square-planar or octahedral."""
+    number = centre.GetPropsAsDict(True).get("_chiralPermutation")
+    if centre.GetChiralTag() == Chem.ChiralType.CHI_SQUAREPLANAR:
+        return list(_OPPOSITE.get(number, ()))
+    if centre.GetChiralTag() != Chem.ChiralType.CHI_OCTAHEDRAL or number not in _OCTAHEDRA:
+        return []
+    pole, square = _OCTAHEDRA[number]
+    equator = [ligand for ligand in range(1, 6) if ligand != pole]
+    return [(0, pole), *((equator[a], equator[b]) for a, b in _OPPOSITE[square])]
 
 
 def _ranks(mol: Chem.Mol) -> list[int]:
