@@ -327,3 +327,33 @@ def test_a_laz_layer_of_gigabytes_is_refused_before_it_is_allocated(tmp_path, po
     (tmp_path / "scan.laz").write_bytes(data)
     with pytest.raises(ValueError, match="a chunk is not the size"):
         read(tmp_path / "scan.laz")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.obj", lines(CLOUD, start="v ") + "f 1 2 3\nf 1 3", "last face is cut short"),
+        ("a.obj", lines(CLOUD, start="v ") + "cstype bspline\nsurf 0 1 0 1 1 2 3 4\nend\n", "NURBS"),
+        ("a.off", "OFF\n12 2 0\n" + lines(CLOUD) + "4 0 1 2\n3 1 2 3\n", "face 1 is cut short"),
+        ("a.ply", ply("ascii").decode().replace("vertex_indices", "corners"), "no list vertex_indices"),
+        ("a.xyz", "2\nchlorine\nCL .0 .0 .0\nCL .0 .0 1.99\n", "a molecule"),
+    ],
+)
+def test_a_file_is_not_taken_for_a_lesser_shape(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path / name)
+
+
+def test_ply_triangle_strips(tmp_path):
+    header = ply("ascii").partition(b"element face")[0].decode()
+    strips = "element tristrips 2\nproperty list int int vertex_indices\nend_header\n"
+    (tmp_path / "a.ply").write_text(header + strips + lines(OUTLINE) + "9 0 1 2 3 -1 3 4 5 6\n3 0 5 6\n")
+    assert read(tmp_path / "a.ply").faces.tolist() == [[0, 1, 2], [2, 1, 3], [3, 4, 5], [5, 4, 6], [0, 5, 6]]
+
+
+def test_binary_stl_that_is_padded_or_has_no_count(tmp_path):
+    data = BOX.export(file_type="stl")
+    for saved in (data + bytes(340), data[:80] + bytes(4) + data[84:]):
+        (tmp_path / "box.stl").write_bytes(saved)
+        assert pt.tokenize("points", tmp_path / "box.stl") == pt.tokenize("points", BOX)

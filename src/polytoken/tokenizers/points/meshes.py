@@ -29,29 +29,33 @@ def read_off(data: bytes, name: str) -> Shape:
         )
     table = _numbers(lines[:vertices], 3 + 3 * oriented + 3 * coloured)
     shape = Shape(table[:, :3], table[:, 3:6] if oriented else None, unit_colours(table[:, -3:]) if coloured else None)
-    polygons = [cells[1 : 1 + int(cells[0])] for cells in map(str.split, lines[vertices:])]
-    if polygons and len(polygons[-1]) < int(lines[-1].split()[0]):
-        raise ValueError("the last face is cut short")
-    corners = np.array(list(chain.from_iterable(polygons)), np.int64)
-    return replace(shape, faces=triangulate(shape.points, corners, np.array(list(map(len, polygons)), np.intp)))
+    stated = [int(line.split(maxsplit=1)[0]) for line in lines[vertices:]]
+    corners, sizes = _end_to_end([line.split()[1 : 1 + n] for line, n in zip(lines[vertices:], stated, strict=True)])
+    if (short := sizes < stated).any():
+        raise ValueError(f"face {short.argmax() + 1} is cut short")
+    return replace(shape, faces=triangulate(shape.points, corners, sizes))
 
 
 def read_obj(data: bytes, name: str) -> Shape:
-    rows: dict[str, list[str]] = {"v": [], "vn": [], "f": []}
+    rows: dict[str, list[str]] = {"v": [], "vn": [], "f": [], "surf": []}
     defined = []  # the vertices before each face, from which a negative index counts back
-    for line in _without_comments(data, name).replace("\\\n", " ").replace("\t", " ").split("\n"):
+    text = _without_comments(data, name)
+    for line in text.replace("\\\n", " ").replace("\t", " ").split("\n"):
         keyword, _, rest = line.lstrip().partition(" ")
         if keyword in rows:
             rows[keyword].append(rest)
             if keyword == "f":
                 defined.append(len(rows["v"]))
+    if rows["surf"]:
+        raise ValueError("the OBJ holds NURBS surfaces, whose vertices do not lie on them; export it as polygons")
     check_count(len(rows["v"]))
     coloured = all(len(row.split()) >= 6 for row in rows["v"])
     table = _numbers(rows["v"], 6 if coloured else 3)
     written = "\n".join(rows["f"])
     polygons = [row.split() for row in re.sub(r"/\S*", "", written).split("\n")] if rows["f"] else []
-    sizes = np.array(list(map(len, polygons)), np.intp)
-    corners = np.array(list(chain.from_iterable(polygons)), np.int64)
+    corners, sizes = _end_to_end(polygons)
+    if polygons and sizes[-1] < 3 and not text.endswith("\n"):  # a whole line may be an edge saved as a face
+        raise ValueError("the last face is cut short")
     corners = np.where(corners < 0, corners + np.repeat(defined, sizes), corners - 1).astype(np.int64)
     return Shape(
         table[:, :3],
@@ -62,9 +66,10 @@ def read_obj(data: bytes, name: str) -> Shape:
 
 
 def read_stl(data: bytes, name: str) -> Shape:
-    count = int.from_bytes(data[80:84], "little")
     # Binary files may start with "solid" too; in a text file these four bytes would promise gigabytes.
-    if count and 0 <= len(data) - 84 - count * _STL_TRIANGLE.itemsize < _STL_TRIANGLE.itemsize * 4:
+    count = int.from_bytes(data[80:84], "little") or (len(data) - 84) // _STL_TRIANGLE.itemsize  # 0 if streamed
+    end = 84 + count * _STL_TRIANGLE.itemsize
+    if 84 < end <= len(data) and len(data[end:].rstrip(b"\0 ")) < _STL_TRIANGLE.itemsize * 4:
         check_count(3 * count)
         points = np.frombuffer(data, _STL_TRIANGLE, count, 84)["corners"].reshape(-1, 3).astype(np.float64)
     else:
@@ -76,6 +81,11 @@ def read_stl(data: bytes, name: str) -> Shape:
             raise ValueError("a facet does not have three vertices")
         points = _numbers([row.decode("latin-1") for row in rows], 3)
     return Shape(points, faces=np.arange(len(points)).reshape(-1, 3))
+
+
+def _end_to_end(polygons: list[list[str]]) -> tuple[np.ndarray, np.ndarray]:
+    """Return all the corners, and how many each polygon has."""
+    return np.array(list(chain.from_iterable(polygons)), np.int64), np.array(list(map(len, polygons)), np.intp)
 
 
 def _without_comments(data: bytes, name: str) -> str:

@@ -47,10 +47,28 @@ def read(data: bytes, name: str) -> Shape:
         if len(body) >= 8:
             raise ValueError("the file holds more rows than its header promises")
     shape = columns.from_named({key: values for key, (values, _) in tables.get("vertex", {}).items()})
-    face = tables.get("face", {})
-    for key in face.keys() & {"vertex_indices", "vertex_index"}:
-        shape = replace(shape, faces=triangulate(shape.points, face[key][0].astype(np.int64), face[key][1]))
+    if tables.get("face"):
+        return replace(shape, faces=triangulate(shape.points, *_corners(tables["face"])))
+    if tables.get("tristrips"):
+        corners = _from_strips(*_corners(tables["tristrips"]))
+        return replace(shape, faces=triangulate(shape.points, corners.ravel(), np.full(len(corners), 3)))
     return shape
+
+
+def _corners(table: _Table) -> tuple[np.ndarray, np.ndarray]:
+    for key, (corners, sizes) in table.items():
+        if key.startswith("vertex_i") and len(sizes):
+            return corners.astype(np.int64), sizes
+    raise ValueError(f"the faces have no list vertex_indices, only {', '.join(table)[:200]}")
+
+
+def _from_strips(corners: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return [triangles, 3]. A strip ends with its row or at -1, and lists every second triangle backwards."""
+    corners = np.insert(corners, sizes.cumsum(), -1)
+    index = np.arange(len(corners))
+    is_odd = (index - np.maximum.accumulate((index + 1) * (corners == -1))) % 2
+    triangles = corners.take(np.column_stack([index + is_odd, index + 1 - is_odd, index + 2]), mode="clip")
+    return triangles[(triangles != -1).all(1)]
 
 
 def _header(text: str) -> tuple[list[_Element], bool]:

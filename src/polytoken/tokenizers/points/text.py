@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _HEAD_CHARACTERS = 2**16
 _SEPARATORS = (";", "\t", "|", " ", ",")  # the comma last, since it may be a decimal mark
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
-_MOLECULE = re.compile(r"\s*\d+[ \t]*\n.*\n\s*[A-Z][a-z]?(?:[ \t]+-?\d\S*){3}")
+_MOLECULE = re.compile(r"\s*\d+[ \t]*\n.*\n\s*[A-Z][A-Za-z]?(?:[ \t]+-?\.?\d\S*){3}")
 _COMMENT = re.compile(r"^[ \t]*(?:#(?!N/A|[A-Z/0]+[!?])|//).*", re.MULTILINE)  # `#REF!` is a spreadsheet's error
 _COUNT_LINE = re.compile(r"^[ \t]*(\d+)[ \t]*$", re.MULTILINE)
 _NUMBER_START = re.compile(r"[-+−(]?\.?\d")
