@@ -1,12 +1,18 @@
 """Farthest-point centres and their neighbours, on one thread: polytoken beside plain torch and fpsample.
 
 The peers stop at indices; polytoken also sorts, centres and builds features. fpsample is optional:
-`pip install fpsample`.
+`pip install fpsample`. The last table takes a million points through the tokenizer and a model.
 """
 
+import resource
+import sys
+import tempfile
 import time
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
+from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -17,6 +23,7 @@ from timing import print_table, side_by_side
 import polytoken as pt
 
 POINTS, GROUPS, NEIGHBOURS = 8192, 512, 32
+SCENE = 1_000_000
 
 
 def terrain(count, seed):
@@ -66,9 +73,46 @@ def scale():
     print_table(("points, default options", "tokens", "seconds", "peak MiB of arrays"), rows)
 
 
+def through_a_model(x):
+    torch.set_num_threads(1)
+    start = time.perf_counter()
+    tokens = pt.tokenize("points", x)
+    tokenized = time.perf_counter()
+    with torch.no_grad():
+        out = pt.create_model("tiny", ["points"]).eval()(pt.pack([tokens]))
+    assert out.pooled.isfinite().all()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return (
+        f"{len(tokens):,}",
+        f"{tokenized - start:.1f}",
+        f"{time.perf_counter() - tokenized:.1f}",
+        f"{peak / 2**30:.2f}",
+    )
+
+
+def scene(folder):
+    import laspy
+    import trimesh
+
+    cloud = terrain(SCENE, 0) * 100
+    inputs = {"array": cloud, "LAS": folder / "scene.las", "PLY": folder / "scene.ply"}
+    scan = laspy.create(point_format=3)
+    scan.xyz = cloud
+    scan.write(inputs["LAS"])
+    trimesh.PointCloud(cloud).export(inputs["PLY"])
+    # A fresh process for each input, since a peak never falls.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        rows = [(name, *pool.submit(through_a_model, x).result()) for name, x in inputs.items()]
+    header = f"{SCENE:,} points", "tokens", "tokenizer seconds", "tiny model seconds", "peak resident GiB"
+    print_table(header, rows)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with threadpool_limits(1):
         compare()
         print()
         scale()
+    print()
+    with tempfile.TemporaryDirectory() as folder:
+        scene(Path(folder))
