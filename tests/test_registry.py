@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import polytoken as pt
+from polytoken.registry import get_domain
 
 
 @pt.register("pulse", feature_shape=lambda options: (options["window"],), axes=1)
@@ -106,3 +107,20 @@ assert record["history"][-1]["loss"] < record["history"][0]["loss"]
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_faulty_declaration_or_call_is_a_value_error():
+    for call in (
+        lambda: pt.register(pulse),
+        lambda: pt.register("pulse", feature_size=3),
+        lambda: pt.tokenize(["text"], "x"),
+        lambda: pt.tokenize_many("text", None),
+        lambda: pt.tokenize_many("text", ["x"], workers="2"),
+    ):
+        with pytest.raises(ValueError, match=r"name|declare|list of inputs|workers"):
+            call()
+
+
+def test_suffixes_may_be_declared_in_any_spelling():
+    pt.register("scan", suffixes=["ECG", ".nii.gz"])(pulse)
+    assert get_domain("scan").suffixes == (".ecg", ".nii")

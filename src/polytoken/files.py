@@ -1,11 +1,13 @@
 """Reading and writing files: the one place where bytes become text and where outputs are made whole."""
 
 import gzip
+import os
+import tempfile
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 
 MAX_FILE_BYTES = 2**31
 
@@ -14,7 +16,19 @@ MAX_FILE_BYTES = 2**31
 _ENCODINGS = "utf-8 utf-8-sig utf-16 cp1250 cp1251 cp1252 cp1253 cp1254 cp932 cp949 gb18030 big5".split()  # noqa: SIM905
 
 
-def suffix(path: Path) -> str:
+def as_path(path: object) -> Path:
+    """Return a path that a user gave, with `~` expanded."""
+    if not isinstance(path, str | os.PathLike) or path == "":
+        raise ValueError(f"expected a path, not {path!r:.80}")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib's raises for a name like ~draft.csv)
+
+
+def describe(error: Exception) -> str:
+    """Return an error's message; a system error as `file: cause`."""
+    return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+
+
+def suffix(path: PurePath) -> str:
     """Return the lower-case suffix that names the format: `.csv` for `DATA.CSV.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
@@ -53,6 +67,15 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return decode(read_bytes(path, limit), path)
 
 
+def check_writable(path: Path) -> None:
+    """Refuse a file that could not be written, before the work is done."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path}: is a folder")
+    parent = next(parent for parent in path.absolute().parents if parent.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
+        raise OSError(f"cannot write {path}: {parent} is not a folder that can be written")
+
+
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block finishes."""
@@ -63,3 +86,21 @@ def written_whole(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_together(folder: Path, contents: Mapping[str, bytes], replacing: Iterable[Path]) -> None:
+    """Put the files of `contents` in `folder` in place of those of `replacing`: all of them, or on any error none."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        for name, content in contents.items():
+            Path(scratch, name).write_bytes(content)
+        moves = [(old, Path(scratch, f"{old.name}.old")) for old in replacing]
+        moves += [(Path(scratch, name), folder / name) for name in contents]
+        try:
+            for source, destination in moves:
+                source.replace(destination)
+        except BaseException:
+            for source, destination in reversed(moves):
+                if not source.exists():
+                    destination.replace(source)
+            raise

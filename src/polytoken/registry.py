@@ -3,12 +3,14 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from importlib import import_module, metadata
+from numbers import Integral
 from pathlib import PurePath
 from typing import Any, TypeVar
 
+from polytoken.files import suffix
 from polytoken.tokens import MAX_RELATIONS, TokenSet
 
 Options = Mapping[str, Any]
@@ -101,7 +103,12 @@ def register(
     `layout` takes the fields of `Layout`. One that depends on the tokenizer's options is given as a
     function of the resolved options: `feature_shape=lambda options: (options["samples"],)`.
     """
-    inspect.signature(Layout).bind(**layout)
+    if not isinstance(name, str):
+        raise ValueError('a domain needs a name, as in @register("ecg", ...)')
+    known = [field.name for field in fields(Layout)]
+    if unknown := [field for field in layout if field not in known]:
+        raise OptionError(f"a domain cannot declare {unknown[0]!r}; choose from {', '.join(known)}")
+    endings = [suffixes] if isinstance(suffixes, str) else suffixes
 
     def decorate(tokenizer: _Tokenizer) -> _Tokenizer:
         if name in _BUILT_IN and not tokenizer.__module__.startswith(_BUILT_IN[name]):
@@ -111,7 +118,7 @@ def register(
             tokenizer=tokenizer,
             declared=layout | {"encoder": encoder if isinstance(encoder, str) else None},
             encoder=None if isinstance(encoder, str) else encoder,
-            suffixes=tuple(suffixes),
+            suffixes=tuple(suffix(PurePath(f"file.{ending}")) for ending in endings),
             written=written,
         )
         return tokenizer
@@ -125,6 +132,8 @@ def domains() -> list[str]:
 
 
 def get_domain(name: str) -> Domain:
+    if not isinstance(name, str):
+        raise ValueError(f"a domain is given by its name, not as {name!r:.80}")
     if name not in _DOMAINS:
         if name in _BUILT_IN:
             import_module(_BUILT_IN[name])
@@ -159,10 +168,10 @@ def try_tokenize(
     """Yield each input's `TokenSet`, or the error that says why it has none, in order."""
     found = get_domain(domain)
     found.resolve(options)
-    if isinstance(inputs, str | bytes | PurePath):
+    if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
         raise ValueError("expected a list of inputs, not a single one")
-    if workers < 1:
-        raise ValueError(f"workers must be at least 1, not {workers}")
+    if not isinstance(workers, Integral) or workers < 1:
+        raise ValueError(f"workers must be a whole number, at least 1, not {workers!r}")
     if workers == 1:
         yield from map(partial(_attempt, found, options), inputs)
         return

@@ -5,7 +5,6 @@ import datetime
 import gzip
 import json
 import math
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ import numpy as np
 from polytoken.datasets.numbers import is_number
 from polytoken.datasets.tables.records import cells_of
 from polytoken.datasets.tables.workbook import MAX_SHEET_ROWS
-from polytoken.files import suffix, written_whole
+from polytoken.files import check_writable, suffix, written_whole
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,11 +38,7 @@ def check_output(path: Path | None) -> None:
         return
     if suffix(path) not in (_TEXT_SUFFIXES if path.suffix.lower() == ".gz" else OUTPUT_SUFFIXES):
         raise ValueError(f"{path}: name the output {', '.join(OUTPUT_SUFFIXES)}, or one of the first three plus .gz")
-    if path.is_dir():
-        raise IsADirectoryError(f"{path}: is a folder")
-    parent = next(parent for parent in path.absolute().parents if parent.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise OSError(f"{path}: cannot write in {parent}")
+    check_writable(path)
 
 
 def write_table(frame: "pd.DataFrame", path: Path | None) -> None:

@@ -9,7 +9,7 @@ from polytoken.datasets.tables.molecules import read_mol2, read_sdf, read_smiles
 from polytoken.datasets.tables.records import from_object, read_json, read_parquet
 from polytoken.datasets.tables.table import MAX_LINES, MAX_TABLE_BYTES, Table
 from polytoken.datasets.tables.workbook import read_workbook
-from polytoken.files import read_bytes, read_text, suffix
+from polytoken.files import as_path, read_bytes, read_text, suffix
 
 __all__ = ["TABLE_SUFFIXES", "Table", "read_table"]
 
@@ -35,7 +35,7 @@ def read_table(source: object, expect: Sequence[str] = ()) -> Table:
     ):
         raise ValueError(f"column names are a list of strings, not {expect!r}")
     if isinstance(source, str | os.PathLike):
-        path = Path(source)
+        path = as_path(source)
         table = _read_file(str(source), path, list(expect))
         table.folder = path.parent
     else:

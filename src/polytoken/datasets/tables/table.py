@@ -25,7 +25,7 @@ class Table:
     folder: Path = field(default_factory=Path)  # where relative file names in cells start
     errors: dict[int, str] = field(default_factory=dict)  # row index -> cause
     structure: str | None = None  # the column that holds the molecules of a molecule file
-    places: Sequence[object] | None = None  # each row's number or name in the source; None counts from 1
+    places: Sequence[object] | None = None  # each row's number in the source, or its file; None counts from 1
     unit: str = "row"
     separator: str | None = None
     repeated: frozenset[str] = frozenset()  # names that the source gives to several columns
@@ -37,7 +37,13 @@ class Table:
         return f"Table({self.name!r}, {len(self)} rows, columns={list(self.columns)})"
 
     def where(self, index: int) -> str:
-        return f"{self.name}, {self.unit} {index + 1 if self.places is None else self.places[index]}"
+        place = index + 1 if self.places is None else self.places[index]
+        return str(place) if isinstance(place, Path) else f"{self.name}, {self.unit} {place}"
+
+    def explain(self, index: int, cause: str) -> str:
+        """Return `cause` after the row's place, unless it starts with that already."""
+        place = f"{self.where(index)}: "
+        return place + cause.removeprefix(place)
 
     def has(self, name: str) -> bool:
         return bool(self._matches(name))
@@ -119,7 +125,7 @@ def is_empty(cell: object) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def listed(names: Iterable[str], limit: int = 30) -> str:
+def listed(names: Iterable[object], limit: int = 30) -> str:
     short = reprlib.Repr()
     short.maxstring = 80
     every = list(names)
