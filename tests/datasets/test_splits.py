@@ -35,3 +35,9 @@ def test_each_epoch_has_every_item_in_a_new_order():
     first, second = np.reshape(list(islice(shuffled_epochs(range(20), seed=1), 40)), (2, 20)).tolist()
     assert sorted(first) == sorted(second) == list(range(20))
     assert first != second
+
+
+def test_many_small_classes_fill_both_splits():
+    labels = [row // 4 for row in range(240)]
+    splits = hold_out(np.full(240, "train"), ["valid", "test"], {row: row for row in range(240)}, labels, seed=0)
+    assert Counter(splits.tolist()) == {"train": 192, "valid": 24, "test": 24}

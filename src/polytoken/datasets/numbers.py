@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-_BLANK_WORDS = frozenset(
+BLANK_WORDS = frozenset(
     {"", "-", "--", "---", "—", ".", "?", "#n/a", "#na", "<na>", "\\n", "n.a.", "n/a", "na", "nan", "none", "null"}
 )
 # Not NFKC, which would turn 10² into 102.
@@ -93,7 +93,7 @@ def is_number(text: str) -> bool:
 def shown_marks(cells: Iterable[Any]) -> set[str]:
     """Return the decimal marks that a column proves it uses: none unless all of its text is numbers."""
     texts = (_plain(cell) for cell in cells if isinstance(cell, str))
-    marks = {_possible_marks(text) for text in texts if text.lower() not in _BLANK_WORDS}
+    marks = {_possible_marks(text) for text in texts if text.lower() not in BLANK_WORDS}
     return set() if "" in marks else marks - {".,"}
 
 
@@ -108,7 +108,7 @@ def _possible_marks(text: str) -> str:
 
 def _from_text(text: str, marks: str, decimal: str, mixed: bool) -> float:
     if not marks:
-        if text.lower() in _BLANK_WORDS:
+        if text.lower() in BLANK_WORDS:
             return math.nan
         if text.lower().lstrip("+-") in ("inf", "infinity", "∞"):
             return math.inf

@@ -1,23 +1,21 @@
 """Which rows train a model, which choose among its checkpoints, and which only score it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from polytoken.datasets.tables import Table
+from polytoken.datasets.folders import split_name
+from polytoken.datasets.tables import Table
 
 SPLITS = ("train", "valid", "test")
 HELD_OUT_SHARE = 0.1  # for each of valid and test
 FEWEST_TO_VALIDATE = 200  # with fewer training rows, a validation split costs more than it tells
 
 
-def read_splits(table: "Table", column: str) -> np.ndarray:
+def read_splits(table: Table, column: str) -> np.ndarray:
     """Return each row's split; "" for a row that the table could not read."""
-    from polytoken.datasets.folders import split_name
-
     cells = table.column(column)
     names = ["" if row in table.errors else split_name(cell) for row, cell in enumerate(cells)]
     if None in names:
@@ -38,7 +36,7 @@ def hold_out(
         members[group].append(row)
     rows_of_groups = list(members.values())
     sizes = Counter(strata[row] for row in groups)
-    room = {name: {stratum: int(size * HELD_OUT_SHARE + 0.5) for stratum, size in sizes.items()} for name in names}
+    room = _quotas(sizes, names)
     splits = splits.copy()
     for index in np.random.default_rng(seed).permutation(len(rows_of_groups)):
         rows = rows_of_groups[index]
@@ -50,3 +48,17 @@ def hold_out(
                     room[name][stratum] -= count
                 break
     return splits
+
+
+def _quotas(sizes: Mapping[Hashable, int], names: Sequence[str]) -> dict[str, dict[Hashable, int]]:
+    """Return each split's rows of each stratum. Fractions carry over, so that many small classes fill a split too."""
+    spare = {stratum: size - 1 for stratum, size in sizes.items()}  # every class trains
+    quotas: dict[str, dict[Hashable, int]] = {name: {} for name in names}
+    for quota in quotas.values():
+        owed = 0.0
+        for stratum, size in sizes.items():
+            share = size * HELD_OUT_SHARE
+            quota[stratum] = min(int(owed + share + 0.5), math.ceil(round(share, 6)), spare[stratum])
+            owed += share - quota[stratum]
+            spare[stratum] -= quota[stratum]
+    return quotas

@@ -2,26 +2,26 @@
 
 import math
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from polytoken.datasets.numbers import Numbers
-    from polytoken.datasets.tables import Table
-
-Label = str | int | float | bool
+from polytoken.datasets.labels import Label, word_labels
+from polytoken.datasets.tables.table import Table, listed
 
 TASKS = ("classification", "regression")
 UNSEEN_CLASS = -1
 MAX_CLASSES = 100_000
 _MOST_NUMBERED_CLASSES = 20  # beyond it, whole numbers are taken for a quantity unless the column's name says otherwise
 _CLASS_NAME = re.compile(r"(.*[ _])?(label|class|category|intent)(e?s|[ _]?id)?", re.IGNORECASE)
-_MEASUREMENT = re.compile(r"\s*[<>≤≥~$€£¥]?=?\s*[-+]?\d[\d.,]*\s*[^\d\s]{0,8}\s*")  # ">10", "12%", "5 mg"
+_NUMBER = r"[-+]?\d[\d.,]*+(?:[eE][-+]?\d+)?"
+# >10, 12%, 5 mg, 1.2 ± 0.1, 3-4 h
+_MEASUREMENT = re.compile(rf"\s*+[<>≤≥~$€£¥]?=?\s*+{_NUMBER}(?:\s*+(?:±|\+/-|[-–])\s*+{_NUMBER})?\s*+[^\d\s]{{0,8}}\s*")
+_SHEET_ERRORS = frozenset({"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"})
+_CLASSES_SHOWN = 8
+_LARGEST_VALUE = 1e150  # its square must be finite
 _CODE = re.compile(r"\s*0\d+\s*")  # "007" is a name, not seven
 
 
@@ -37,7 +37,9 @@ class Target:
         return 1 if self.classes is None else len(self.classes)
 
     def describe(self) -> str:
-        return "regression" if self.classes is None else f"classification, {len(self.classes)} classes"
+        if self.classes is None:
+            return "regression"
+        return f"classification, {len(self.classes)} classes ({listed(self.classes, _CLASSES_SHOWN)})"
 
     def encode(self, labels: Sequence[Label | None]) -> np.ndarray:
         """Return values or class numbers as float64: NaN for a blank, `UNSEEN_CLASS` for a class not trained on."""
@@ -60,6 +62,8 @@ class TargetColumn:
             raise ValueError(f"{self.name!r} has no value in any training row")
         if self.task == "regression":
             values = np.array(known, dtype=np.float64)
+            if (extreme := np.abs(values).max()) > _LARGEST_VALUE:
+                raise ValueError(f"{self.name!r} reaches {extreme:.3g}; leave unknown values blank, or take logarithms")
             return Target(self.name, None, float(values.mean()), float(values.std()) or 1.0)
         classes = sorted(set(known))
         if len(classes) == 1:
@@ -69,77 +73,101 @@ class TargetColumn:
         return Target(self.name, classes)
 
 
-def read_target(table: "Table", name: str, task: str | None, visible: np.ndarray) -> TargetColumn:
-    """Read a column as labels. With no `task`, the `visible` rows (a mask without the test rows) decide it."""
+def read_target(table: Table, name: str, task: str | None, visible: np.ndarray) -> TargetColumn:
+    """Read a column as labels. The `visible` rows (a mask without the test rows) decide their form, and the task."""
     if task not in (None, *TASKS):
         raise ValueError(f"unknown task {task!r}; choose from {', '.join(TASKS)}")
     cells = [None if row in table.errors else cell for row, cell in enumerate(table.column(name))]
+    if table.unit == "file" and task != "regression":
+        return TargetColumn(name, "classification", _folder_labels(cells), {})
     for row, cell in enumerate(cells):
-        if isinstance(cell, list | tuple | dict | set) or getattr(cell, "ndim", 0):
+        if isinstance(cell, list | tuple | dict | set) or getattr(cell, "ndim", 0) > 0:
             raise ValueError(f"{table.where(row)}: {name!r} holds several values; give each a column of its own")
+
     numbers = table.numbers(name)
-    words = [row for row in numbers.errors if row not in table.errors]
-    coded = any(map(_is_code, cells))
+    errors = {row: f"{name} {cause}" for row, cause in numbers.errors.items() if row not in table.errors}
+    failed = {row: f"{name} is {cells[row]}" for row in errors if str(cells[row]) in _SHEET_ERRORS}
+    words = [row for row in errors if visible[row] and row not in failed]
+    values = numbers.values[visible & ~np.isnan(numbers.values)]
+    coded = _are_whole(values) and any(_is_code(cell) for cell, seen in zip(cells, visible, strict=True) if seen)
+    chosen = task or ("classification" if coded else _infer_task(table, name, values, words))
+    if chosen == "regression":
+        return TargetColumn(name, chosen, [None if math.isnan(v) else v for v in numbers.values.tolist()], errors)
+
+    cells = [None if row in failed else cell for row, cell in enumerate(cells)]
+    if (
+        words
+        or coded
+        or not _numbers_keep_apart(values, [cells[row] for row in np.flatnonzero(visible & ~numbers.blank)])
+    ):
+        labels = word_labels(cells, visible)
+    else:
+        labels = [None if math.isnan(v) else int(v) if v.is_integer() else v for v in numbers.values.tolist()]
+        for row in errors.keys() - failed.keys():
+            labels[row] = str(cells[row])  # a test row's word, which no training row has
     if task is None:
-        task = (
-            "classification"
-            if coded
-            else _infer_task(table, name, numbers.values[visible], [r for r in words if visible[r]])
-        )
-    if task == "regression":
-        errors = {row: f"{name} {numbers.errors[row]}" for row in words}
-        return TargetColumn(name, task, [None if math.isnan(v) else v for v in numbers.values.tolist()], errors)
-    return TargetColumn(name, task, _word_labels(cells) if words or coded else _number_labels(numbers), {})
+        _check_classes_repeat(table, name, [labels[row] for row in np.flatnonzero(visible) if labels[row] is not None])
+    return TargetColumn(name, chosen, labels, failed)
+
+
+def _folder_labels(names: list[str | None]) -> list[Label | None]:
+    """Every folder is a class of its own, whatever its name."""
+    numbered = all(name is None or re.fullmatch(r"0|[1-9][0-9]{0,14}", name) for name in names)
+    return [int(name) if numbered and name else name for name in names]
 
 
 def _is_code(cell: Any) -> bool:
     return isinstance(cell, bool | np.bool_) or (isinstance(cell, str) and bool(_CODE.fullmatch(cell)))
 
 
-def _infer_task(table: "Table", name: str, values: np.ndarray, words: list[int]) -> str:
+def _are_whole(values: np.ndarray) -> bool:
+    return bool((values == values.round()).all())
+
+
+def _numbers_keep_apart(values: np.ndarray, cells: list[Any]) -> bool:
+    """Return whether reading classes as numbers would merge none: not so for 1.1 and 1.10, or for very long ones."""
+    if _are_whole(values):
+        return bool((np.abs(values) < 2**53).all())
+    return len(np.unique(values)) == len({str(cell).strip() for cell in cells if cell is not None})
+
+
+def _infer_task(table: Table, name: str, values: np.ndarray, words: list[int]) -> str:
     """Decide from the column's numbers and from the rows that hold something else, or refuse to guess."""
-    cells, values = table.column(name), values[~np.isnan(values)]
-    measured = [row for row in words if _MEASUREMENT.fullmatch(str(cells[row]))]
-    if len(words) - len(measured) > len(values) + len(measured):
-        return "classification"
-    if len(values) and not _numbers_name_classes(values, name):
+    cells = table.column(name)
+    texts = [str(cells[row]) for row in words]
+    plain = [text for text in texts if not _MEASUREMENT.fullmatch(text)]
+    quantities = len(values) > 0 and not _numbers_name_classes(values, name)
+    # A screen may say "inactive" in most rows and give a number in the rest.
+    distinct = len(np.unique(values))
+    if quantities and distinct > len(set(plain)) and (distinct > _MOST_NUMBERED_CLASSES or not _are_whole(values)):
         return "regression"  # the words are errors of their rows
-    if not words or (
-        not len(values) and 2 * len({cells[row] for row in words}) <= min(len(words), 2 * _MOST_NUMBERED_CLASSES)
-    ):
+    if 2 * len(plain) > len(values) + len(texts):
+        return "classification"
+    if quantities:
+        return "regression"
+    if not words or (not len(values) and 2 * len(set(texts)) <= min(len(words), 2 * _MOST_NUMBERED_CLASSES)):
         return "classification"  # a few sizes or doses, each repeated, are classes too
     raise ValueError(
-        f"{table.where(words[0])}: {name} is {cells[words[0]]!r}, so the column may hold classes or numbers; "
+        f"{table.where(words[0])}: {name} is {texts[0]!r}, so the column may hold classes or numbers; "
         "write plain numbers, or set task to classification"
     )
 
 
+def _check_classes_repeat(table: Table, name: str, labels: list[Label | None]) -> None:
+    distinct = len(set(labels))
+    if distinct > max(_MOST_NUMBERED_CLASSES, 0.8 * len(labels)):
+        raise ValueError(
+            f"{table.name}: {name} has {distinct:,} different values in {len(labels):,} rows, such as "
+            f"{listed(labels[:1])}, so it does not look like classes; set task to classification or regression"
+        )
+
+
 def _numbers_name_classes(values: np.ndarray, name: str) -> bool:
-    if not len(values) or (values != values.round()).any():
+    if not _are_whole(values):
         return False
     distinct = np.unique(values)
-    if _CLASS_NAME.fullmatch(name) or set(distinct) <= {-1, 0, 1}:
+    few, repeated = len(distinct) <= _MOST_NUMBERED_CLASSES, len(values) >= 2 * len(distinct)
+    if set(distinct) <= {-1, 0, 1} or (_CLASS_NAME.fullmatch(name) and (few or repeated)):
         return True
-    repeated = len(values) >= 2 * len(distinct)
     counted_off = np.ptp(distinct) < 2 * len(distinct)
-    return repeated and (len(distinct) == 2 or (len(distinct) <= _MOST_NUMBERED_CLASSES and counted_off))
-
-
-def _number_labels(numbers: "Numbers") -> list[Label | None]:
-    return [None if math.isnan(v) else int(v) if v.is_integer() else v for v in numbers.values.tolist()]
-
-
-def _word_labels(cells: list[Any]) -> list[Label | None]:
-    """Return each cell's class, in its commonest spelling among those that differ in case or spaces."""
-    filled = [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
-    if all(cell is None or isinstance(cell, bool | np.bool_) for cell in filled):
-        return [None if cell is None else bool(cell) for cell in filled]
-    texts = ["" if cell is None else unicodedata.normalize("NFC", str(cell)).strip() for cell in filled]
-
-    def key(text: str) -> str:
-        return text.casefold() if len(text) > 2 else text  # `a` and `A`, or `Co` and `CO`, are different things
-
-    spelling: dict[str, str] = {}
-    for text, _ in Counter(texts).most_common():
-        spelling.setdefault(key(text), text)
-    return [spelling[key(text)] or None for text in texts]
+    return repeated and (len(distinct) == 2 or (few and counted_off))
