@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from polytoken.cli import main
 
@@ -54,7 +55,11 @@ def test_train_predict_and_embed(polytoken):
         (["train", "assay.csv"], "say what the data holds"),
         ([*TRAIN, "--set", "depth"], "NAME=VALUE"),
         ([*TRAIN, "--set", "colour=red"], "unknown setting 'colour'"),
-        ([*TRAIN, "--out", "new.csv"], "cannot save a run"),
+        ([*TRAIN, "--out", "new.csv"], "not a folder that can be written"),
+        ([*TRAIN, "--set", "data=1"], "--set cannot change data"),
+        ([*TRAIN, "--set", "qk_norm=no"], "qk_norm must be true or false, not 'no'"),
+        ([*TRAIN, "--input", "smiles:text"], "twice"),
+        (["embed", "run", "new.csv", "--out", "new.csv/v.npz"], "not a folder that can be written"),
         (["predict", ".", "new.csv"], "is not a run"),
         (["inspect", "image", "new.csv"], "new.csv"),
         (["inspect", "molecule", "CCO"], "--content"),
@@ -77,3 +82,9 @@ def test_the_demo_scores_five_domains_beside_chance(polytoken):
     code, out, _ = polytoken("demo", "--steps", "10")
     assert code == 0
     assert re.findall(r"^(\w+) .*\d+% +\d+%$", out, re.MULTILINE) == ["text", "code", "image", "points", "molecule"]
+
+
+def test_running_out_of_memory_is_one_line(polytoken, monkeypatch):
+    monkeypatch.setattr("polytoken.fit", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
+    code, _, err = polytoken(*TRAIN)
+    assert code == 1 and err.startswith("error: out of memory")

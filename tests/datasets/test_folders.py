@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from polytoken.datasets.folders import list_files, read_folder, split_name
@@ -58,7 +60,7 @@ def test_layouts(make, wrapper, names, labels, splits):
 )
 def test_a_file_outside_the_layout_is_an_error_that_names_it(make, names, stray):
     table = read_folder(make(f"{names} {stray}"), ())
-    assert [table.where(index).rpartition(", ")[2] for index in table.errors] == [f"file {stray}"]
+    assert [table.where(index) for index in table.errors] == [str(Path(table.name, stray))]
 
 
 @pytest.mark.parametrize(("names", "message"), [("", "no files"), ("1 2", "no class"), ("train/1 test/2", "no class")])

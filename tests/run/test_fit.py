@@ -1,4 +1,7 @@
 import json
+from dataclasses import fields
+from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,6 +10,8 @@ import torch
 from PIL import Image
 
 import polytoken as pt
+from polytoken.layers.config import BackboneConfig
+from polytoken.training.schedule import Schedule
 
 QUICK = {"quiet": True, "depth": 1, "width": 32, "heads": 2, "steps": 4}
 LEARNING = QUICK | {"steps": 60, "learning_rate": 0.01}
@@ -123,6 +128,11 @@ def test_the_task_is_printed(capsys):
         ({"objective": "next"}, "domain text"),
         ({"precision": "int4"}, "unknown precision"),
         ({"device": "abacus"}, "cannot use device"),
+        ({"target": 5}, "target must be text"),
+        ({"out": 5}, "expected a path"),
+        ({"preset": []}, "preset must be"),
+        ({"label_smoothing": 2}, "label_smoothing must be at most 1"),
+        ({"augment": "no"}, "augment must be true or false"),
     ],
 )
 def test_mistakes_are_named(changes, cause):
@@ -166,6 +176,9 @@ def test_a_language_model_continues_its_text(tmp_path):
     assert scores < baseline / 2
     with pytest.raises(ValueError, match="reads at most"):
         run.generate("row " * 500)
+    for name in ("max_new_tokens", "temperature", "top_k", "top_p", "seed"):
+        with pytest.raises(ValueError, match=name):
+            run.generate("row", **{name: float("nan")})
     with pytest.raises(ValueError, match="use generate"):
         run.predict(["row"])
 
@@ -194,3 +207,98 @@ def test_awkward_tables(shared):
     with pytest.warns(UserWarning, match="record 2"):
         run = pt.fit(shared / "awkward/molecule/one_bad_record.sdf", domain="molecule", target="y", **QUICK)
     assert run.targets[0].mean == 2.5
+
+
+@pytest.mark.parametrize("value", ["no", [1], -1, float("nan"), 2**70])
+def test_every_setting_refuses_a_wrong_value_by_name(value):
+    names = [field.name for kind in (BackboneConfig, Schedule) for field in fields(kind)]
+    for name in [*names, "pooling", "label_smoothing", "window", "augment"]:
+        with pytest.raises(ValueError, match=name):
+            pt.fit(chains(2), **MOLECULE, **QUICK | {name: value})
+
+
+def test_settings_may_be_numpy_numbers(tmp_path):
+    pt.fit(chains(), **MOLECULE, **QUICK | {"steps": np.int64(2), "hydrogens": np.True_}, out=tmp_path)
+    assert pt.load(tmp_path).report["steps"] == 2
+
+
+def test_one_chemical_series_is_still_split_and_spellings_stay_together():
+    smiles = [spelt for n in range(1, 21) for spelt in ("C" * n + "c1ccccc1", "c1ccccc1" + "C" * n)]
+    rows = pt.fit({"smiles": smiles, "y": np.arange(40) / 3}, **MOLECULE, **QUICK).report["held_out_rows"]["test"]
+    assert len(rows) == 4 and len({row // 2 for row in rows}) == 2
+
+
+def test_rows_that_share_their_first_input_are_still_split():
+    table = {"question": ["why?"] * 40, "answer": [f"because {n}" for n in range(40)], "y": [0, 1] * 20}
+    run = pt.fit(table, inputs={"question": "text", "answer": "text"}, target="y", **QUICK)
+    assert run.report["examples"]["test"] == 4
+
+
+@pytest.mark.parametrize("names", [["1.1", "1.10"], ["10mm", "NA"], [2, 10]])
+def test_every_folder_is_a_class(names, tmp_path):
+    for name in names:
+        write_input(tmp_path / str(name) / "x", "text", 0, np.random.default_rng(0))
+    assert pt.fit(tmp_path, domain="text", target="size", **QUICK).targets[0].classes == names
+    with pytest.raises(ValueError, match="cannot be called 'split'"):
+        pt.fit(tmp_path, domain="text", target="split", **QUICK)
+
+
+def test_a_column_of_file_names_gives_the_files_code_but_stays_text(tmp_path):
+    for name in ("a.py", "b.py", "a.txt", "b.txt"):
+        (tmp_path / name).write_text("def f():\n    return 1\n")
+    (tmp_path / "index.csv").write_text("path,note,y\na.py,a.txt,0\nb.py,b.txt,1\n")
+    with pytest.warns(UserWarning, match="note holds file names, which are read as text"):
+        run = pt.fit(tmp_path / "index.csv", inputs={"path": "code", "note": "text"}, target="y", **QUICK)
+    code, text = run.tokenize({"path": str(tmp_path / "a.py"), "note": "a.txt"})
+    assert len(code) == len(pt.tokenize("code", tmp_path / "a.py"))
+    assert run.reader.options["text"]["vocab"].decode(text.ids[:, 0].tolist()) == "a.txt"
+
+
+def test_a_language_model_reads_a_repository_and_the_shortest_text(tmp_path):
+    (tmp_path / "app.py").write_text("x")
+    assert pt.fit(tmp_path, domain="text", objective="next", **QUICK).report["examples"]["train"] == 1
+    with pytest.raises(ValueError, match="no columns to name"):
+        pt.fit(tmp_path / "app.py", domain="text", objective="next", split_column="split", **QUICK)
+
+
+def test_a_run_holds_no_path_or_cell_of_its_data(tmp_path):
+    (tmp_path / "secret.csv").write_text("smiles,y\nCCO,1.5\nsecret,2\nCCN,secret\nCCC,3\n")
+    with pytest.warns(UserWarning, match="secret.csv, row 2"):
+        run = pt.fit(tmp_path / "secret.csv", **MOLECULE, **QUICK, out=tmp_path / "run")
+    assert run.report["skipped"] == [1, 2]
+    assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "run").iterdir())
+
+
+@pytest.mark.parametrize("moves", range(7))
+def test_an_interrupted_overwrite_leaves_the_old_run(moves, tmp_path, monkeypatch):
+    old = pt.fit({"t": ["a", "b"], "y": [0, 1]}, inputs={"t": "text"}, target="y", out=tmp_path, **QUICK)
+    new, replace, calls = pt.fit(chains(2), **MOLECULE, **QUICK), Path.replace, count()
+
+    def interrupted(source, destination):
+        replace(source, destination)
+        if next(calls) == moves:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Path, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        new.save(tmp_path, overwrite=True)
+    assert same_weights(pt.load(tmp_path), old)
+    new.save(tmp_path, overwrite=True)  # the old vocabulary, made of the old text, goes too
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.safetensors", "report.json", "run.json"]
+
+
+@pytest.mark.parametrize("name", ["run.json", "report.json", "model.safetensors"])
+@pytest.mark.parametrize("content", ["", "{}", "[]", '{"format_version": 1, "options": []}'])
+def test_a_damaged_run_names_its_file(name, content, tmp_path):
+    pt.fit(chains(2), **MOLECULE, **QUICK, out=tmp_path)
+    (tmp_path / name).write_text(content)
+    with pytest.raises(ValueError, match=f"{name} is damaged"):
+        pt.load(tmp_path)
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    pd.DataFrame(chains(2)).to_csv(tmp_path / "assay.csv", index=False)
+    pt.fit("~/assay.csv", **MOLECULE, **QUICK, out="~/run")
+    assert (tmp_path / "run").is_dir() and len(pt.load("~/run").predict("~/assay.csv")) == 2

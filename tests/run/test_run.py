@@ -91,3 +91,55 @@ def test_a_run_trained_in_3d_refuses_a_flat_molecule():
 def test_only_a_language_model_generates(run):
     with pytest.raises(ValueError, match="objective='next'"):
         run.generate("C")
+
+
+def test_a_frames_types_and_long_numbers_come_back_unchanged(run):
+    mine = pd.DataFrame(
+        {"smiles": ["C", "CC"], "id": pd.array([2**60 + 1, None]), 5: pd.Categorical(["a", "b"]), "": None}
+    ).rename_axis("compound")
+    pd.testing.assert_frame_equal(run.predict(mine).iloc[:, :4], mine)
+    assert run.predict([{"smiles": "C", "id": 2**60 + 1}, {"smiles": "C"}])["id"].tolist() == [2**60 + 1, None]
+
+
+def test_a_lone_object_is_one_input(run):
+    assert run.predict(Chem.MolFromSmiles("CCO"))["size_pred"].tolist() == run.predict("CCO")["size_pred"].tolist()
+    with pytest.warns(UserWarning, match="give its Path"):
+        run.predict(["aspirin.xyz"])
+
+
+def fit_folder(folder, domain, suffix, content):
+    for label in "ab":
+        (folder / label).mkdir()
+        (folder / label / f"1{suffix}").write_text(content)
+    return pt.fit(folder, domain=domain, quiet=True, depth=1, width=32, steps=1)
+
+
+def test_a_scan_may_be_an_array_a_csv_or_a_row_of_any_column(tmp_path):
+    cloud = np.random.default_rng(0).normal(size=(40, 3)).round(3)
+    run = fit_folder(tmp_path, "points", ".csv", "\n".join(",".join(map(str, point)) for point in cloud))
+    (tmp_path / "new.csv").write_text("id,scan\n7,a/1.csv\n")
+    for x in (cloud, cloud[None], tmp_path / "a/1.csv", tmp_path / "new.csv"):
+        np.testing.assert_allclose(run.embed(x), run.embed([cloud]), atol=1e-4)
+    assert run.predict(["gone.ply"])["error"][0] == "gone.ply: No such file or directory"
+
+
+def test_a_document_is_not_taken_for_a_table(tmp_path):
+    run = fit_folder(tmp_path, "text", ".txt", "File\nthe forms\nby Friday\n")
+    assert run.predict(tmp_path / "a/1.txt")["error"].tolist() == [None]
+    assert run.predict({"Text": ["by Friday"]})["error"].tolist() == [None]
+
+
+def test_a_run_from_molecule_files_reads_a_column_of_smiles(tmp_path):
+    run = fit_folder(tmp_path, "molecule", ".smi", "CCO")
+    np.testing.assert_array_equal(run.embed({"SMILES": ["CCN"]}), run.embed(["CCN"]))
+    with pytest.raises(ValueError, match="no column 'file'"):
+        run.predict({"name": ["CCN"]})
+
+
+def test_an_id_that_a_domain_did_not_declare_is_its_rows_error():
+    pt.register("digits", id_sizes=(4,))(lambda x: pt.TokenSet(domain="digits", ids=list(map(int, x))))
+    run = pt.fit({"x": ["12", "13"], "y": [0, 1]}, target="y", **SETTINGS | {"inputs": {"x": "digits"}, "steps": 1})
+    assert run.predict(["12", "19"])["error"].tolist() == [
+        None,
+        "has ids from 1 to [9], and digits declares id_sizes=(4,)",
+    ]

@@ -1,8 +1,10 @@
 """The `polytoken` command. Each subcommand parses, calls the Python API and prints; it imports torch only when run."""
 
+import re
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 import typer
 
@@ -11,6 +13,7 @@ from polytoken.cli.demo import demo
 from polytoken.cli.inspect import inspect
 from polytoken.cli.profile import profile
 from polytoken.cli.train import train
+from polytoken.files import describe
 
 app = typer.Typer(
     help="Text, code, images, 3D shapes and molecules as token sets, read by one Transformer.",
@@ -29,6 +32,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             app(arguments, prog_name="polytoken")
         except (ValueError, OSError, ModuleNotFoundError) as error:
-            named_file = isinstance(error, OSError) and error.filename
-            print(f"error: {error.filename}: {error.strerror}" if named_file else f"error: {error}", file=sys.stderr)  # type: ignore[union-attr]
-            sys.exit(1)
+            _fail(describe(error))
+        except (MemoryError, RuntimeError) as error:
+            # On a CPU, PyTorch has no class of its own for this.
+            if isinstance(error, RuntimeError) and not re.search("out of memory|allocate memory", str(error)):
+                raise
+            _fail("out of memory; try a smaller model, fewer batch_tokens or less data")
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(1)

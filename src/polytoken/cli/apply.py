@@ -9,7 +9,7 @@ import typer
 
 import polytoken
 from polytoken.cli.options import Device, Quiet, Workers
-from polytoken.files import written_whole
+from polytoken.files import check_writable, written_whole
 
 RunFolder = Annotated[Path, typer.Argument(help="The folder that `train` wrote.")]
 Data = Annotated[Path, typer.Argument(help="A table, a folder of files, or one file.")]
@@ -47,6 +47,7 @@ def embed(
 
     if out.suffix.lower() != ".npz":
         raise ValueError(f"{out}: name the output .npz")
+    check_writable(out)
     table, vectors, errors = polytoken.load(run, device=device).embed_table(data, workers=workers, quiet=quiet)
     sources = np.array([table.where(row) for row in range(len(table))], dtype=str)
     with written_whole(out) as scratch, scratch.open("wb") as stream:

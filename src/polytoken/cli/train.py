@@ -24,7 +24,7 @@ def train(
     preset: Annotated[str | None, typer.Option(help="tiny, small or base. By default the recipe's size.")] = None,
     epochs: Annotated[float | None, typer.Option(help="By default what a few minutes on a CPU allow.")] = None,
     steps: Annotated[int | None, typer.Option(help="In place of epochs.")] = None,
-    seed: int = 0,
+    seed: Annotated[int | None, typer.Option(help="Of the split, the weights and the order. By default 0.")] = None,
     assignments: Assignments = None,
     device: Device = None,
     workers: Workers = None,
@@ -32,12 +32,15 @@ def train(
 ) -> None:
     """Train a model on your own table or folder."""
     columns = {}
-    for named in inputs or ():
-        column, colon, column_domain = named.rpartition(":")
+    for given in inputs or ():
+        column, colon, column_domain = given.rpartition(":")
         if not colon:
-            raise ValueError(f"--input takes COLUMN:DOMAIN, such as smiles:molecule, not {named!r}")
+            raise ValueError(f"--input takes COLUMN:DOMAIN, such as smiles:molecule, not {given!r}")
+        if column in columns:
+            raise ValueError(f"--input names {column!r} twice")
         columns[column] = column_domain
-    settings = {"epochs": epochs, "steps": steps, "seed": seed} | parse_assignments(assignments)
+    named: dict[str, Any] = {"epochs": epochs, "steps": steps, "seed": seed}
+    settings = {name: value for name, value in named.items() if value is not None} | parse_assignments(assignments)
     arguments: dict[str, Any] = {
         "inputs": columns or None,
         "domain": domain,
@@ -52,4 +55,8 @@ def train(
         "workers": workers,
         "quiet": quiet,
     }
-    polytoken.fit(data, **arguments | settings)
+    if taken := sorted(settings.keys() & {"data", *arguments}):
+        raise ValueError(
+            f"--set cannot change {taken[0]}, which has an argument of its own; see polytoken train --help"
+        )
+    polytoken.fit(data, **arguments, **settings)

@@ -1,5 +1,6 @@
 """Running text as examples for next-token training."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ def cut_text(text: str, share: float) -> dict[str, str]:
     """Hold out the last `share` of one long text, half to validate and half to test, cutting after lines."""
 
     def cut(fraction: float) -> int:
-        place = int(len(text) * fraction)
+        place = math.ceil(len(text) * fraction)
         return text.find("\n", place, place + 1000) + 1 or place
 
     first = cut(1 - share)

@@ -1,24 +1,24 @@
 """From a table's rows to token sets, the same way in training and in prediction."""
 
 import datetime
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 
+from polytoken.datasets.tables.table import Table, is_empty
+from polytoken.files import describe, suffix
 from polytoken.registry import Options, get_domain, try_tokenize
 from polytoken.tokens import TokenSet
 
-if TYPE_CHECKING:
-    from polytoken.datasets.tables import Table
-
 # Starting a worker takes about as long as importing torch, so workers are used only for longer jobs.
 _TRIAL_SECONDS, _WORTH_WORKERS_SECONDS = 2.0, 10.0
+_CELLS_JUDGED = 1000
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,15 @@ class Input:
     domain: str
     files: bool  # whether a text cell names a file, from the table's own folder
 
-    def cells(self, table: "Table") -> list[Any]:
+    def cells(self, table: Table) -> list[Any]:
         """Return what to tokenize for each row; None where the cell is empty."""
         return [self._content(cell, table.folder) for cell in table.column(self.column)]
 
     def _content(self, cell: Any, folder: Path) -> Any:
-        if isinstance(cell, str):
-            if not cell.strip():
-                return None
-            return folder / cell.strip().replace("\\", "/") if self.files else cell
-        if isinstance(cell, float) and math.isnan(cell):
+        if is_empty(cell):
             return None
+        if isinstance(cell, str):
+            return folder / cell.strip().replace("\\", "/") if self.files else cell
         if self.domain == "text" and isinstance(cell, int | float | datetime.date | datetime.time):
             return str(cell)  # a spreadsheet types a cell that holds only "2024"
         return cell
@@ -88,7 +86,7 @@ class Reader:
     options: Mapping[str, Options]  # by domain, every default filled in
     habits: Mapping[str, Habit] = field(default_factory=dict)  # by domain; none before training
 
-    def read(self, table: "Table", workers: int | None = None) -> Iterator[list[TokenSet] | str]:
+    def read(self, table: Table, workers: int | None = None) -> Iterator[list[TokenSet] | str]:
         """Yield each row's token sets, or why it has none."""
         columns = [self._read_column(spec, spec.cells(table), workers) for spec in self.inputs]
         for row, results in enumerate(zip(*columns, strict=True)):
@@ -107,16 +105,35 @@ class Reader:
 
     def _read_column(self, spec: Input, cells: list[Any], workers: int | None) -> Iterator[TokenSet | str]:
         results = _tokenize_all(spec.domain, [x for x in cells if x is not None], self.options[spec.domain], workers)
+        id_sizes = get_domain(spec.domain).layout(self.options[spec.domain]).id_sizes
         for cell in cells:
-            result = "is empty" if cell is None else next(results)
-            if isinstance(result, TokenSet):
+            if cell is None:
+                yield f"{spec.column}: is empty"
+                continue
+            result = next(results)
+            cause = _undeclared_ids(result, id_sizes) if isinstance(result, TokenSet) else describe(result)
+            if isinstance(result, TokenSet) and not cause:
                 yield result
             else:
-                yield f"{spec.column}: {result}" if cell is None or len(self.inputs) > 1 else str(result)
+                yield f"{spec.column}: {cause}" if len(self.inputs) > 1 else cause
 
 
-def table_input(column: str, domain: str) -> Input:
-    return Input(column, domain, files=not get_domain(domain).written)
+def _undeclared_ids(tokens: TokenSet, sizes: Sequence[int]) -> str:
+    """Return why a model could not look the ids up, as for a category that no one foresaw; empty if it could."""
+    if tokens.ids is None:
+        return ""
+    ids = tokens.ids.numpy()
+    if ids.shape[1] == len(sizes) and ids.min() >= 0 and (ids < sizes).all():
+        return ""
+    return f"has ids from {ids.min()} to {ids.max(0).tolist()}, and {tokens.domain} declares id_sizes={tuple(sizes)}"
+
+
+def name_files(cells: Sequence[Any], domain: str, share: float = 1.0) -> bool:
+    """Return whether that `share` of the filled cells is spelt as names of the domain's files."""
+    suffixes = get_domain(domain).suffixes
+    filled = list(islice((cell for cell in cells if not is_empty(cell)), _CELLS_JUDGED))
+    names = [cell.strip() for cell in filled if isinstance(cell, str) and "\n" not in cell]
+    return bool(filled) and sum(suffix(PurePath(name)) in suffixes for name in names) >= share * len(filled)
 
 
 def _tokenize_all(

@@ -11,6 +11,8 @@ from polytoken.datasets.tables.table import Table, name_key
 from polytoken.files import suffix
 from polytoken.walk import visible_files
 
+FILE_COLUMN = "file"
+
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("valid", "val", "validation", "dev"), "valid"),
@@ -28,16 +30,21 @@ def split_name(cell: object) -> str | None:
 
 def list_files(folder: Path | str, suffixes: Collection[str] = ()) -> list[Path]:
     """Return the visible files under `folder` that have one of `suffixes` (any, if there are none), sorted."""
-    files = visible_files(Path(folder))
-    if not suffixes:
-        return files
-    wanted = {own.lower() for own in suffixes}
-    others = Counter(kind or "no suffix" for kind in map(suffix, files) if kind not in wanted)
+    files, wanted = visible_files(Path(folder)), {own.lower() for own in suffixes}
+    kept = [file for file in files if not wanted or suffix(file) in wanted]
+    if not kept:
+        raise ValueError(f"{folder}: holds no files" + (f" that end in {', '.join(suffixes)}" if suffixes else ""))
+    others = Counter(kind or "no suffix" for kind in map(suffix, files) if wanted and kind not in wanted)
     if others:
         counts = ", ".join(f"{kind}: {count:,}" for kind, count in others.most_common(5))
         more = ", ..." if len(others) > 5 else ""
         warnings.warn(f"{folder}: left out {others.total():,} file(s) of other kinds ({counts}{more})", stacklevel=2)
-    return [file for file in files if suffix(file) in wanted]
+    return kept
+
+
+def files_table(name: Path | str, files: list[Path]) -> Table:
+    # The cells are whole paths already, so the default `folder` leaves them as they are.
+    return Table(name=str(name), columns={FILE_COLUMN: files}, places=files, unit="file")
 
 
 def read_folder(folder: Path | str, suffixes: Collection[str] = ()) -> Table:
@@ -46,8 +53,6 @@ def read_folder(folder: Path | str, suffixes: Collection[str] = ()) -> Table:
     A file that the layout gives no class or split is a row with an error.
     """
     files = list_files(folder, suffixes)
-    if not files:
-        raise ValueError(f"{folder}: holds no files" + (f" that end in {', '.join(suffixes)}" if suffixes else ""))
     depth = len(Path(folder).parts)
     nests = _unwrapped([file.parts[depth:-1] for file in files])
     splits = None
@@ -67,14 +72,10 @@ def read_folder(folder: Path | str, suffixes: Collection[str] = ()) -> Table:
 
     errors = {index: "is in no class folder" for index, label in enumerate(labels) if label is None}
     errors |= {index: "is in no train, valid or test folder" for index, split in enumerate(splits or ()) if not split}
-    return Table(
-        name=str(folder),
-        # The cells are whole paths already, so the default `folder` leaves them as they are.
-        columns={"file": files, "label": labels, **({"split": splits} if splits else {})},
-        errors=dict(sorted(errors.items())),
-        places=["/".join(file.parts[depth:]) for file in files],
-        unit="file",
-    )
+    table = files_table(folder, files)
+    table.columns |= {"label": labels, **({"split": splits} if splits else {})}
+    table.errors = dict(sorted(errors.items()))
+    return table
 
 
 def _split_at(nest: Folders, level: int) -> str | None:

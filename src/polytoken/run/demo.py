@@ -11,8 +11,9 @@ from polytoken.models.model import Model, ModelConfig
 from polytoken.progress import QUIET, Reporter
 from polytoken.recipes import get_recipe
 from polytoken.registry import Layout
-from polytoken.run.preparation import open_source, prepare_labelled
+from polytoken.run.preparation import prepare_labelled
 from polytoken.run.settings import resolve_settings
+from polytoken.run.sources import open_source
 from polytoken.training.acceleration import choose_device
 from polytoken.training.loop import train
 from polytoken.training.schedule import Schedule
@@ -35,7 +36,7 @@ def train_shared_model(sets: Sequence[DemoSet], steps: int, reporter: Reporter =
     for demo in sets:
         domain = demo.domain
         settings = resolve_settings({domain: get_recipe(domain)}, None, _OPTIONS.get(domain, {}))
-        source = open_source({"x": demo.inputs, domain: demo.labels}, {"x": domain}, None, [domain], None, True)
+        source = open_source({"x": demo.inputs, domain: demo.labels}, inputs={"x": domain}, targets=[domain])
         prepared = prepare_labelled(source, settings, "classification", 1, reporter)
         jobs[domain], tests[domain] = prepared.job(), prepared.examples["test"]
         layouts |= settings.layouts(prepared.reader)

@@ -1,20 +1,23 @@
 """`fit`: from the user's data to a trained run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from polytoken.files import as_path
 from polytoken.models.model import Model, ModelConfig
 from polytoken.progress import Reporter
 from polytoken.recipes import Recipe, get_recipe
 from polytoken.recipes.text import CONTEXT, NEXT_TOKEN_RECIPE
-from polytoken.run.preparation import Prepared, open_source, prepare_labelled, prepare_running_text
+from polytoken.registry import get_domain
+from polytoken.run.arguments import checked
+from polytoken.run.preparation import Prepared, prepare_labelled, prepare_running_text
 from polytoken.run.run import Run
 from polytoken.run.settings import resolve_settings
+from polytoken.run.sources import open_source
 from polytoken.run.storage import check_destination, check_storable
 from polytoken.training.acceleration import choose_device, choose_precision
 from polytoken.training.loop import train
@@ -60,20 +63,26 @@ def fit(
         settings: Tokenizer options and changes to the recipe, such as `hydrogens=True` or `epochs=10`.
     """
     reporter = Reporter(quiet)
-    targets = [target] if isinstance(target, str) else list(target or ())
+    targets = [checked("target", name, str) for name in _listed(target)]
     if inputs is not None and not (isinstance(inputs, Mapping) and inputs):
         raise ValueError(f"inputs maps each column to its domain, as in {{'smiles': 'molecule'}}, not {inputs!r}")
     domains = list(inputs.values()) if inputs else [domain] if domain else []
-    chosen = resolve_settings(_recipes(domains, objective, targets), preset, settings)
+    chosen = resolve_settings(
+        _recipes(domains, objective, targets, task), checked("preset", preset, str | None), settings
+    )
     on = choose_device(device)
     choose_precision(chosen.schedule.precision, on)
     if out is not None:
-        check_destination(Path(out), overwrite)
+        check_destination(as_path(out), overwrite)
 
     labelled = objective == "supervised"
-    source = open_source(data, inputs, domain, targets, split_column, labelled)
+    source = open_source(
+        data, inputs=inputs, domain=domain, targets=targets, split_column=split_column, labelled=labelled
+    )
     prepared = (
-        prepare_labelled(source, chosen, task, workers, reporter) if labelled else prepare_running_text(source, chosen)
+        prepare_labelled(source, chosen, task, workers, reporter)
+        if labelled
+        else prepare_running_text(source, chosen, reporter)
     )
     if out is not None:
         check_storable(prepared.reader)
@@ -102,6 +111,8 @@ def fit(
         "examples": {name: len(found) for name, found in examples.items()},
         "skipped": prepared.skipped,
         "schedule": asdict(chosen.schedule),
+        "augment": chosen.augmenting,
+        "label_smoothing": chosen.lead.label_smoothing,
         **record,
         "held_out_rows": {name: prepared.rows[name] for name in ("valid", "test")},
     }
@@ -114,16 +125,22 @@ def fit(
     return run
 
 
-def _recipes(domains: list[str], objective: str, targets: Sequence[str]) -> dict[str, Recipe]:
+def _listed(names: Any) -> list[Any]:
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return list(names)
+    return [] if names is None else [names]
+
+
+def _recipes(domains: list[str], objective: str, targets: Sequence[str], task: str | None) -> dict[str, Recipe]:
     if objective not in OBJECTIVES:
         raise ValueError(f"unknown objective {objective!r}; choose from {', '.join(OBJECTIVES)}")
     if not domains:
         raise ValueError("say what the data holds: an input column and its domain for a table, or a folder's domain")
     if objective == "supervised":
-        return {domain: get_recipe(domain) for domain in domains}
-    if domains != ["text"] or targets:
+        return {get_domain(domain).name: get_recipe(domain) for domain in domains}
+    if domains != ["text"] or targets or task:
         raise ValueError(
-            "objective 'next' takes one input of the domain text, and no target; code and SMILES may be read as text"
+            "objective 'next' takes one input of the domain text, which may be code or SMILES, and no target or task"
         )
     return {"text": NEXT_TOKEN_RECIPE}
 

@@ -2,10 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,14 @@ import torch
 from polytoken.datasets.examples import Example, Reader
 from polytoken.datasets.tables import Table
 from polytoken.datasets.targets import Target
+from polytoken.files import as_path
 from polytoken.models.generation import continue_ids
 from polytoken.models.model import Model, Output
 from polytoken.progress import Reporter
 from polytoken.run import storage
+from polytoken.run.arguments import checked
 from polytoken.run.queries import open_query
+from polytoken.run.results import result_columns, summarise, with_own_columns
 from polytoken.tokens import TokenSet
 from polytoken.training.acceleration import choose_device
 from polytoken.training.inference import infer
@@ -48,27 +50,17 @@ class Run:
             raise ValueError("this run continues text and has no target: use generate or embed")
         objective = Supervised(self.targets)
 
-        def summarise(out: Output) -> np.ndarray:
-            return np.stack([_summary(*pair) for pair in zip(self.targets, objective.decode(out), strict=True)], 1)
+        def keep(out: Output) -> np.ndarray:
+            return np.stack([summarise(*pair) for pair in zip(self.targets, objective.decode(out), strict=True)], 1)
 
-        table, results, errors = self._apply(x, summarise, np.empty((len(self.targets), 2)), workers, quiet)
-        added: dict[str, Any] = {}
-        for target, (answers, chances) in zip(self.targets, results.transpose(1, 2, 0), strict=True):
-            if target.classes is None:
-                added[f"{target.name}_pred"] = answers
-            else:
-                chosen = np.nan_to_num(answers, nan=-1).astype(int)
-                added[f"{target.name}_pred"] = pd.array(list(target.classes)).take(chosen, allow_fill=True)
-                added[f"{target.name}_prob"] = chances
-        added["error"] = pd.Series(errors, dtype=object)
-        frame = _own_columns(table, added).assign(**added)
-        return frame.set_axis(x.index) if isinstance(x, pd.DataFrame | pd.Series) and len(x) == len(frame) else frame
+        table, summaries, errors = self._apply(x, keep, np.empty((len(self.targets), 2)), workers, quiet)
+        return with_own_columns(x, table, result_columns(self.targets, summaries, errors))
 
     def embed(self, x: Any, *, workers: int | None = None, quiet: bool = True) -> np.ndarray:
         """Return float32 vectors [rows, D] for what `predict` takes. An unreadable row is NaN, with a warning."""
         table, vectors, errors = self.embed_table(x, workers=workers, quiet=quiet)
         if failed := [row for row, error in enumerate(errors) if error]:
-            first = f"{table.where(failed[0])}: {errors[failed[0]]}"
+            first = table.explain(failed[0], str(errors[failed[0]]))
             warnings.warn(f"{len(failed):,} of {len(errors):,} vectors are NaN; the first is {first}", stacklevel=2)
         return vectors
 
@@ -100,12 +92,13 @@ class Run:
             ids,
             context=self.context,
             banned=[vocabulary.start, vocabulary.mask, vocabulary.separator],
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            seed=seed,
+            temperature=checked("temperature", temperature, float),
+            top_k=checked("top_k", top_k, int | None),
+            top_p=checked("top_p", top_p, float),
+            seed=checked("seed", seed, int | None),
         )
-        return vocabulary.decode(list(takewhile(lambda id: id != vocabulary.end, islice(stream, max_new_tokens))))
+        drawn = islice(stream, checked("max_new_tokens", max_new_tokens, int))
+        return vocabulary.decode(list(takewhile(lambda id: id != vocabulary.end, drawn)))
 
     def tokenize(self, x: Any) -> list[TokenSet]:
         """Return one sample as `self.model` was trained to read it. `x` is one input, or a dict by column."""
@@ -116,7 +109,7 @@ class Run:
         return sample
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        storage.save(Path(folder), vars(self), overwrite)
+        storage.save(as_path(folder), vars(self), overwrite)
 
     def _apply(
         self, x: Any, keep: Callable[[Output], np.ndarray], like: np.ndarray, workers: int | None, quiet: bool
@@ -140,26 +133,6 @@ class Run:
 
 def load(folder: str | os.PathLike[str], *, device: str | torch.device | None = None) -> Run:
     """Open a saved run, by default on a CUDA device if there is one. Nothing in the folder is run as code."""
-    run = Run(**storage.load(Path(folder)))
+    run = Run(**storage.load(as_path(folder)))
     run.model.to(choose_device(device))
     return run
-
-
-def _summary(target: Target, decoded: np.ndarray) -> np.ndarray:
-    """Return [B, 2]: the value, or the likeliest class and its probability (of two, the greater label's)."""
-    if target.classes is None:
-        return np.stack([decoded, decoded], 1)
-    return np.stack([decoded.argmax(1), decoded[:, 1] if target.outputs == 2 else decoded.max(1)], 1)
-
-
-def _own_columns(table: Table, taken: Container[str]) -> pd.DataFrame:
-    """Return the user's columns, renaming any whose name a result takes."""
-    columns = {}
-    for name, cells in table.columns.items():
-        free = name
-        while free in taken or (free != name and free in table.columns):
-            free += "_input"
-        column = pd.Series([str(cell) if isinstance(cell, Path) else cell for cell in cells], dtype=object)
-        # pandas' own string type cannot hold half a surrogate pair, which JSON can.
-        columns[free] = column if any(isinstance(cell, str) for cell in column) else column.infer_objects()
-    return pd.DataFrame(columns)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 
@@ -10,10 +10,18 @@ from polytoken.datasets.examples import Example, Reader
 from polytoken.layers.config import PRESETS, BackboneConfig, get_preset
 from polytoken.recipes import Recipe
 from polytoken.registry import Layout, OptionError, Options, get_domain
+from polytoken.run.arguments import checked, plain
 from polytoken.tokenizers.text import load_vocabulary
 from polytoken.training.schedule import Schedule
 
 _RECIPE_FIELDS = ("pooling", "label_smoothing", "window")
+# Others lie from 0 to the largest 64-bit integer, and their own classes may ask for more.
+_BOUNDS = {
+    **dict.fromkeys(("depth", "width", "heads", "kv_heads", "hidden"), (1, 2**20)),
+    "window": (1, 2**30),
+    "rope_base": (1, 10**12),
+    "label_smoothing": (0, 1),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,13 +63,16 @@ class Settings:
 
 def resolve_settings(recipes: Mapping[str, Recipe], preset: str | None, changes: Mapping[str, Any]) -> Settings:
     """Hand each of `changes` to the tokenizer, backbone, schedule or recipe that has a field of its name."""
-    left = dict(changes)
+    left = {name: plain(value) for name, value in changes.items()}
 
-    def take(names: Sequence[str]) -> dict[str, Any]:
-        return {name: left.pop(name) for name in names if name in left}
+    def take(kind: type, names: Sequence[str]) -> dict[str, Any]:
+        kinds = get_type_hints(kind)
+        return {
+            name: checked(name, left.pop(name), kinds[name], *_BOUNDS.get(name, ())) for name in names if name in left
+        }
 
     known = {domain: get_domain(domain).option_names for domain in recipes}
-    for_tokenizers = take([name for names in known.values() for name in names])
+    for_tokenizers = {name: left.pop(name) for names in known.values() for name in names if name in left}
     options = {
         domain: get_domain(domain).resolve(
             {**recipe.options, **{k: v for k, v in for_tokenizers.items() if k in known[domain]}}
@@ -69,8 +80,9 @@ def resolve_settings(recipes: Mapping[str, Recipe], preset: str | None, changes:
         for domain, recipe in recipes.items()
     }
     backbone_names, schedule_names = ([field.name for field in fields(kind)] for kind in (BackboneConfig, Schedule))
-    for_backbone, for_schedule, for_recipe = take(backbone_names), take(schedule_names), take(_RECIPE_FIELDS)
-    augmenting = bool(left.pop("augment", True))
+    for_backbone, for_schedule = take(BackboneConfig, backbone_names), take(Schedule, schedule_names)
+    for_recipe = take(Recipe, _RECIPE_FIELDS)
+    augmenting = checked("augment", left.pop("augment", True), bool)
     if left:
         names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment"}.union(*known.values())
         raise OptionError(f"unknown setting {next(iter(left))!r}; choose from {', '.join(sorted(names))}")

@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +14,25 @@ import torch
 
 from polytoken.datasets.examples import Habit, Input, Reader
 from polytoken.datasets.targets import Target
-from polytoken.files import written_whole
+from polytoken.files import check_writable, write_together
 from polytoken.models.model import Model, ModelConfig
 from polytoken.registry import get_domain
+from polytoken.run.arguments import checked
 from polytoken.tokenizers.text import Vocabulary
 
 FORMAT_VERSION = 1
 MANIFEST, WEIGHTS, REPORT = "run.json", "model.safetensors", "report.json"
+# What reads an input or computes an answer. Their versions explain a prediction that differs on another machine.
+_LIBRARIES = ("polytoken", "torch", "numpy", "tokenizers", "tree-sitter", "pillow", "trimesh", "rdkit")
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Refuse a folder that `save` would not write, before the work is done."""
-    if not overwrite:
-        for name in (MANIFEST, WEIGHTS, REPORT):
-            if (folder / name).exists():
-                held = "a finished run" if name == MANIFEST else name
-                raise FileExistsError(f"{folder} already holds {held}; choose another folder, or ask to overwrite it")
-    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise OSError(f"cannot save a run in {folder}: {nearest} is not a folder that can be written")
+    if (held := _run_files(folder)) and not checked("overwrite", overwrite, bool):
+        what = "a finished run" if held[0].name == MANIFEST else held[0].name
+        raise FileExistsError(f"{folder} already holds {what}; choose another folder, or ask to overwrite it")
+    for name in (MANIFEST, WEIGHTS, REPORT):
+        check_writable(folder / name)
 
 
 def check_storable(reader: Reader) -> None:
@@ -46,9 +45,10 @@ def save(folder: Path, run: Mapping[str, Any], overwrite: bool) -> None:
     model, reader = run["model"], run["reader"]
     options, files = _stored_options(reader)
     files[WEIGHTS] = safetensors.torch.save({name: weight.cpu() for name, weight in model.state_dict().items()})
+    files[REPORT] = _json(run["report"])
     manifest = {
         "format_version": FORMAT_VERSION,
-        "polytoken_version": version("polytoken"),
+        "versions": _versions(),
         "inputs": [asdict(spec) for spec in reader.inputs],
         "options": options,
         "habits": {domain: asdict(habit) for domain, habit in reader.habits.items()},
@@ -57,10 +57,7 @@ def save(folder: Path, run: Mapping[str, Any], overwrite: bool) -> None:
         "model": model.config.to_json(),
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
-    # Every file is written before any takes its place, and the manifest, opened first, takes its place last.
-    with ExitStack() as stack:
-        for name, content in {MANIFEST: _json(manifest), REPORT: _json(run["report"]), **files}.items():
-            stack.enter_context(written_whole(folder / name)).write_bytes(content)
+    write_together(folder, files | {MANIFEST: _json(manifest)}, replacing=_run_files(folder))
 
 
 def load(folder: Path) -> dict[str, Any]:
@@ -72,8 +69,9 @@ def load(folder: Path) -> dict[str, Any]:
         if (found := manifest["format_version"]) > FORMAT_VERSION:
             raise ValueError(f"its format version is {found}, and this polytoken reads {FORMAT_VERSION}; upgrade it")
         return _restore(folder, manifest)
-    except (ValueError, KeyError, TypeError, RuntimeError) as error:
-        cause = f"{MANIFEST} lacks {error}" if isinstance(error, KeyError) else error
+    except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+        understood = isinstance(error, ValueError) and not isinstance(error, json.JSONDecodeError)
+        cause = error if understood else f"{MANIFEST} is damaged ({error!r:.200})"
         raise ValueError(f"cannot open the run {folder}: {cause}") from error
 
 
@@ -98,7 +96,7 @@ def _restore(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         "reader": Reader(tuple(Input(**spec) for spec in manifest["inputs"]), options, habits),
         "targets": tuple(Target(**target) for target in manifest["targets"]),
         "context": manifest["context"],
-        "report": json.loads((folder / REPORT).read_bytes()),
+        "report": json.loads(read(REPORT)),
     }
 
 
@@ -115,6 +113,20 @@ def _stored_options(reader: Reader) -> tuple[dict[str, Any], dict[str, bytes]]:
         except TypeError as error:
             raise ValueError(f"the {domain} options cannot be saved with a run: {error}") from error
     return options, files
+
+
+def _run_files(folder: Path) -> list[Path]:
+    """Return the files in `folder` that have the names of a run's, the manifest first."""
+    named = [folder / name for name in (MANIFEST, WEIGHTS, REPORT)]
+    return [path for path in (*named, *folder.glob("vocabulary-[0-9].json")) if path.is_file()]
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[name] = version(name)
+    return versions
 
 
 def _vocabulary_file(domain_number: int) -> str:

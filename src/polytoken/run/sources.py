@@ -1,0 +1,89 @@
+"""What a run learns from, as a table: a table itself, a folder of files, or one file of text."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from polytoken.datasets.examples import Input, name_files
+from polytoken.datasets.folders import FILE_COLUMN, files_table, list_files, read_folder
+from polytoken.datasets.tables import Table, read_table
+from polytoken.files import as_path, suffix
+from polytoken.registry import get_domain
+
+_NEVER_RUNNING_TEXT = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    table: Table
+    inputs: tuple[Input, ...]
+    targets: Sequence[str] = ()
+    split_column: str | None = None
+
+
+def open_source(
+    data: Any,
+    *,
+    inputs: Mapping[str, str] | None = None,
+    domain: str | None = None,
+    targets: Sequence[str] = (),
+    split_column: str | None = None,
+    labelled: bool = True,
+) -> Source:
+    if (inputs is None) == (domain is None):
+        raise ValueError("give either inputs (a table's columns and their domains) or domain (for a folder or a text)")
+    path = as_path(data) if isinstance(data, str | os.PathLike) else None
+    if path is not None:
+        path.stat()  # a missing file is the likeliest mistake
+        if path.is_dir() or (domain is not None and not labelled):
+            if domain is None or len(targets) > 1 or split_column is not None:
+                raise ValueError(f"{data} is not a table, so it has no columns to name: give only its domain")
+            return _open_classes(path, domain, *targets) if labelled else _open_texts(path)
+    if labelled and not targets:
+        raise ValueError("name the target: the column to predict")
+
+    table = read_table(data, [*(inputs or ()), *targets, *filter(None, [split_column])])
+    if inputs is None:
+        if table.structure is None or domain != "molecule":
+            raise ValueError(f"{table.name} is a table: name the input column with its domain, not the domain alone")
+        inputs = {table.structure: domain}
+    names = [table.resolve(name) for name in (*inputs, *targets)]
+    if len(set(names)) < len(names):
+        raise ValueError("a column may be named once, as an input or as a target")
+    specs = tuple(_column_input(table, *named) for named in inputs.items())
+    return Source(table=table, inputs=specs, targets=targets, split_column=split_column)
+
+
+def _column_input(table: Table, column: str, domain: str) -> Input:
+    files = name_files(table.column(column), domain)
+    if files and domain == "text":  # any string is a text, and a table must not make a model read other files
+        advice = "to read the files, put their text in the column or sort them into class folders"
+        warnings.warn(f"{table.name}: {column} holds file names, which are read as text; {advice}", stacklevel=2)
+        files = False
+    return Input(column, domain, files=files or not get_domain(domain).written)
+
+
+def _open_classes(folder: Path, domain: str, target: str = "label") -> Source:
+    if target.casefold() in (FILE_COLUMN, "split"):
+        raise ValueError(f"{folder}: its classes cannot be called {target!r}; choose another name for the target")
+    table = read_folder(folder, get_domain(domain).suffixes)
+    table.columns[target] = table.columns.pop("label")
+    return Source(
+        table=table,
+        inputs=(Input(FILE_COLUMN, domain, files=True),),
+        targets=[target],
+        split_column="split" if table.has("split") else None,
+    )
+
+
+def _open_texts(path: Path) -> Source:
+    if path.is_dir():
+        table = files_table(path, list_files(path, get_domain("text").suffixes + get_domain("code").suffixes))
+    elif suffix(path) in _NEVER_RUNNING_TEXT:
+        raise ValueError(f"{path} is a table: name its column of text as the input")
+    else:
+        table = files_table(path, [path])
+    return Source(table=table, inputs=(Input(FILE_COLUMN, "text", files=True),))
