@@ -241,3 +241,16 @@ def test_bad_input_is_refused(x):
 def test_bad_options_are_refused(name, value):
     with pytest.raises(ValueError, match=name):
         tokenize(sheet(10), **{name: value})
+
+
+@pytest.mark.parametrize("length", [10, 20, 40])
+def test_a_thin_rod_ignores_rotation(length):
+    angles = np.arange(16) * np.pi / 8
+    ring = np.column_stack([np.cos(angles), np.sin(angles)]).round(3)
+    vertices = np.array([[*place, z] for z in (0, length) for place in ring])
+    i, j = np.arange(16), np.arange(1, 17) % 16
+    faces = np.vstack([np.column_stack([i, j, j + 16]), np.column_stack([i, j + 16, i + 16])])
+    turned = [Rotation.random(None, seed).apply(vertices) for seed in range(8)]
+    first, *others = (tokenize(trimesh.Trimesh(points, faces, process=False), symmetry="rigid") for points in turned)
+    for other in others:
+        assert_same(other, first)

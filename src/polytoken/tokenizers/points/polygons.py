@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from polytoken.tokenizers.points.shape import check_corners
+
 MAX_CONCAVE_CORNERS = 4_096
 
 
 def triangulate(points: np.ndarray, corners: np.ndarray, sizes: np.ndarray) -> np.ndarray | None:
     """Return [triangles, 3], or None if there are none. Polygon i has the next `sizes[i]` of `corners`."""
-    if len(corners) and not 0 <= corners.min() <= corners.max() < len(points):
-        raise ValueError(f"a face names a vertex that is not among the {len(points):,} there are")
+    check_corners(corners, points)
     if not (sizes >= 3).any():
         return None
     if (sizes == 3).all():

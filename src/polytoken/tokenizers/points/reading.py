@@ -13,7 +13,7 @@ import torch
 
 from polytoken import files
 from polytoken.tokenizers.points import columns, las, meshes, pcd, ply, scenes, text
-from polytoken.tokenizers.points.shape import Shape, check_count
+from polytoken.tokenizers.points.shape import Shape, check_corners, check_count
 
 _LARGEST = 1e18  # squares and products of coordinates must stay finite
 
@@ -49,8 +49,7 @@ def read(x: Any) -> Shape:
     check_count(len(shape.points))
     if shape.faces is not None:
         check_count(len(shape.faces), "triangles")
-        if shape.faces.min() < 0 or shape.faces.max() >= len(shape.points):
-            raise ValueError(f"a face names a vertex that is not among the {len(shape.points):,} there are")
+        check_corners(shape.faces, shape.points)
     size = np.abs(shape.points)
     if not size.max() < _LARGEST and ((size >= _LARGEST) & (size < np.inf)).any():
         raise ValueError(f"a coordinate is beyond the limit of {_LARGEST:g}")
@@ -84,7 +83,7 @@ def _read_object(x: Any) -> Shape:
             return columns.from_named({str(name): column.to_numpy() for name, column in x.items()})
         columns.check_unnamed(names, len(names))
     if isinstance(x, np.ma.MaskedArray) and x.dtype.kind in "fiu":
-        x = x.astype(np.float64).filled(np.nan)
+        x = np.ma.filled(x.astype(np.float64), np.nan)
     try:
         array = np.asarray(x)
     except (TypeError, ValueError, RuntimeError) as error:

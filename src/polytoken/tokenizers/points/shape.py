@@ -16,6 +16,11 @@ def check_count(count: int, what: str = "points") -> None:
         raise ValueError(f"{count:,} {what} are over the limit of {MAX_POINTS:,}; thin the input or cut it into tiles")
 
 
+def check_corners(corners: np.ndarray, points: np.ndarray) -> None:
+    if corners.size and not 0 <= corners.min() <= corners.max() < len(points):
+        raise ValueError(f"a face names a vertex that is not among the {len(points):,} there are")
+
+
 @dataclass(frozen=True)
 class Shape:
     """A point cloud or, with `faces`, a triangle mesh."""

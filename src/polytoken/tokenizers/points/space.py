@@ -7,6 +7,7 @@ SKEW = np.array([0.7390851332151607, 0.5671432904097838, 0.3634352371590134])
 _TIE = 1e-4  # lengths this close, in radii, are equal but for rounding
 _MOST_TIES = 1024  # on a sphere every point ties
 _NOTHING = 1e-12  # the thickness of a plane, in radii
+_WAVES = 1000  # radians a radius
 _CURVE_BITS = 16
 
 
@@ -41,8 +42,6 @@ def own_axes(local: np.ndarray, landmarks: np.ndarray | None = None) -> np.ndarr
     undefined for a cube or a cylinder. Ties are settled by how the points see `landmarks` (by default, each
     other), and those that remain are symmetries, which give the same result whichever is taken.
     """
-    # How a mesh is cut shows only faintly, so its ties are judged more finely than a cloud's.
-    landmarks, margin = (local, _TIE**1.5) if landmarks is None else (landmarks, _TIE**2)
     rest, axes = local.copy(), np.zeros((3, 3))
     for axis in axes:
         reach = np.sqrt(squared_norm(rest))
@@ -52,13 +51,28 @@ def own_axes(local: np.ndarray, landmarks: np.ndarray | None = None) -> np.ndarr
         # Leaning towards the earlier axes tells apart a rectangle's two other corners, once one is chosen.
         lean = SKEW @ axes
         if 1 < len(tied) <= _MOST_TIES:
-            weights = 2 + landmarks @ lean
-            view = np.array([np.sqrt(squared_norm(landmarks - point)) @ weights for point in local[tied]])
-            tied = tied[view >= view.max() * (1 - margin)]
+            if landmarks is None:
+                tied = tied[_farthest_from(local, local[tied], lean, _TIE**1.5)]
+            else:  # how a mesh is cut shows only faintly, so its ties are judged more finely than a cloud's
+                tied = tied[_farthest_from(landmarks, local[tied], lean, _TIE**2)]
+                tied = tied[_most_in_phase(landmarks, local[tied], lean)]
         farthest = tied[height(local[tied]).argmax()]
         axis[:] = rest[farthest] / reach[farthest]
         rest -= (rest @ axis)[:, None] * axis
     return axes.T
+
+
+def _farthest_from(landmarks: np.ndarray, points: np.ndarray, lean: np.ndarray, margin: float) -> np.ndarray:
+    weights = 2 + landmarks @ lean
+    view = np.array([np.sqrt(squared_norm(landmarks - point)) @ weights for point in points])
+    return view >= view.max() * (1 - margin)
+
+
+def _most_in_phase(landmarks: np.ndarray, points: np.ndarray, lean: np.ndarray) -> np.ndarray:
+    """A smooth sum over a ring of landmarks is the same however the ring is turned; a sum of short waves is not."""
+    shift = landmarks @ lean
+    view = np.array([np.cos(_WAVES * (np.sqrt(squared_norm(landmarks - point)) + shift)).mean() for point in points])
+    return view >= view.max() - _TIE**2
 
 
 def curve_order(local: np.ndarray) -> np.ndarray:
