@@ -275,9 +275,13 @@ def test_a_variable_leads_to_what_it_is_computed_from():
     assert listed("c@3 -> a@3, c@3 -> b@3") <= edges("a = 1\nb = 2\nc = f(a) + b", "data_source")
 
 
-def test_a_read_keeps_the_last_writes_of_very_many():
-    found = edges("if c: x = 1\n" * 40 + "x", "data_source")
-    assert {edge for edge in found if edge.startswith("x@41")} == {f"x@41 -> x@{40 - n}" for n in range(MAX_WRITES)}
+@pytest.mark.parametrize("read", ["x\n", "lambda: x\n"])
+def test_a_read_keeps_all_its_writes_or_says_so(read):
+    found = edges("if c: x = 1\n" * 40 + read, "data_source")
+    assert {edge for edge in found if edge.startswith("x@41")} == {f"x@41 -> x@{n}" for n in range(1, 41)}
+    with pytest.warns(UserWarning, match="last 16 writes"):
+        found = edges("if c: x = 1\n" * 400 + read * 400, "data_source")
+    assert {edge for edge in found if edge.startswith("x@401")} == {f"x@401 -> x@{400 - n}" for n in range(MAX_WRITES)}
 
 
 CONTROL_FLOW = [

@@ -1,6 +1,8 @@
 """Data flow: which assignments to a variable may have given it the value that a name reads."""
 
+import warnings
 from collections import defaultdict
+from collections.abc import Iterator
 from heapq import heappop, heappush
 
 import numpy as np
@@ -9,7 +11,7 @@ from polytoken.tokenizers.code.arrays import NONE, ranges
 from polytoken.tokenizers.code.control_flow import ControlFlow
 from polytoken.tokenizers.code.symbols import Symbols
 
-MAX_WRITES = 16  # for one read; without a bound, n branches that write and n reads would give n² edges
+MAX_WRITES = 16  # for each node, on average; n branches that write and n reads would give n² edges
 MAX_STATE_BITS = 2**31
 MAX_VISITS = 200  # to a block, on average; loops nested n deep take about n
 
@@ -37,14 +39,15 @@ def reaching_writes(symbols: Symbols, flow: ControlFlow) -> tuple[np.ndarray, np
     body = tree.child(tree.find("bodies"))[frames]
     steps = flow.step[np.maximum(events, body)]  # parameters are written as the body starts
     steps = np.where(tree.has("iterates", names.pattern[events]), flow.body[steps], steps)
-    readers, written = _trace(flow, events, variable[events], frames, steps, times)
+    readers, written = _trace(flow, events, variable[events], frames, steps, times, len(tree))
 
     # A function may run at any time, so it may see any write to a variable from outside it.
     is_free = frames != names.frame[names.home[variable[events]]]
     unmet = events[is_free & (times % 2 == 0) & (tree.scatter(readers, written)[events] == NONE)]
     rest = np.concatenate([reads[~traced], unmet])
     ordered = writes[variable[writes].argsort(kind="stable")]
-    kept = np.minimum(count[variable[rest]], MAX_WRITES)
+    reaching = count[variable[rest]]
+    kept = np.minimum(reaching, _most_writes(int(reaching.sum()), len(tree)))
     chosen = ordered[ranges(count.cumsum()[variable[rest]] - kept, kept)]
     return np.concatenate([readers, rest.repeat(kept)]), np.concatenate([written, chosen])
 
@@ -56,6 +59,7 @@ def _trace(
     frames: np.ndarray,
     steps: np.ndarray,
     times: np.ndarray,
+    tree_size: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pair reads with the writes that reach them within one function. An event with an odd time is a write."""
     if not len(nodes):
@@ -89,10 +93,15 @@ def _trace(
         killed[block] |= ((1 << width) - 1) << shift
     state = _propagate(successors, made, killed)
 
+    def live_writes() -> Iterator[int]:
+        columns = blocks[exposed], (first - zero)[exposed], widths[exposed]
+        for block, shift, width in zip(*(column.tolist() for column in columns), strict=True):
+            yield state[block] >> shift & ((1 << width) - 1)
+
     readers, reached = [], []
-    columns = blocks[exposed], first[exposed], (first - zero)[exposed], widths[exposed]
-    for read, block, start, shift, width in zip(exposed.tolist(), *(c.tolist() for c in columns), strict=True):
-        live, room = state[block] >> shift & ((1 << width) - 1), MAX_WRITES
+    most = _most_writes(sum(map(int.bit_count, live_writes())), tree_size)
+    for read, start, live in zip(exposed.tolist(), first[exposed].tolist(), live_writes(), strict=True):
+        room = most
         while live and room:
             bit = live.bit_length() - 1
             live ^= 1 << bit
@@ -103,6 +112,14 @@ def _trace(
         np.concatenate([nodes[is_local], nodes[readers]]),
         np.concatenate([nodes[last_write[is_local]], nodes[leaving[reached]]]),
     )
+
+
+def _most_writes(pairs: int, tree_size: int) -> int:
+    """Return how many writes to keep for one read: all, unless so many `pairs` would dwarf the tree."""
+    if pairs <= MAX_WRITES * tree_size:
+        return pairs
+    warnings.warn(f"data flow has {pairs:,} pairs; each read keeps only its last {MAX_WRITES} writes", stacklevel=2)
+    return MAX_WRITES
 
 
 def _blocks(flow: ControlFlow) -> tuple[np.ndarray, list[list[int]]]:
