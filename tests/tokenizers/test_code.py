@@ -390,3 +390,9 @@ def test_damaged_programs_still_tokenize(language, tmp_path):
 )
 def test_a_comment_loses_its_frame_and_none_of_its_text(language, frame, text):
     assert [word.strip() for word in words(frame.format(text), language)] == [text]
+
+
+@pytest.mark.parametrize(("text", "language"), [("class A {};", "cpp"), ("int class;", "c")])
+def test_an_upper_case_c_file_may_be_either_language(tmp_path, text, language):
+    (tmp_path / "MAIN.C").write_text(text)
+    assert code(tmp_path / "MAIN.C").info["language"] == language

@@ -337,3 +337,8 @@ def test_octahedral_isomers_differ_however_they_are_written(ligands, isomer):
     Chem.AssignStereochemistryFrom3D(mol)
     for x in (Chem.MolToMolBlock(mol), *Chem.MolToRandomSmilesVect(mol, 200, randomSeed=1)):
         assert (f"Co ({isomer})" if isomer else "Co") in tokenize(x).labels
+
+
+@pytest.mark.parametrize("header", ["SMILES Name", "canonical_smiles\tchembl_id", "IsomericSMILES", "InChI"])
+def test_a_list_may_have_a_header(header):
+    assert identity(f"{header}\nCCO\tethanol\n") == "CCO"

@@ -23,7 +23,7 @@ class Source:
     text: str
     language: str
     path: Path | None = None
-    guessed: bool = False  # a `.h` file, which may be C++
+    guessed: bool = False  # a `.h` or `.C` file, which may be C++
 
     def encoded(self) -> bytes:
         """Return the text as the parser reads it: UTF-8, with every line ending a line feed."""
@@ -60,7 +60,7 @@ def _checked(language: object) -> str:
 
 def _read_file(path: Path, language: str | None) -> Source:
     data = files.read_bytes(path, MAX_SOURCE_BYTES)
-    guessed = language is None and files.suffix(path) == ".h"
+    guessed = language is None and (files.suffix(path) == ".h" or path.suffix == ".C")
     language = language or LANGUAGE_OF.get(files.suffix(path))
     if language is None:
         raise ValueError(f"{path}: the name does not tell the language; pass language= one of {', '.join(SUFFIXES)}")

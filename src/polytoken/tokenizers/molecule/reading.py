@@ -19,6 +19,7 @@ MAX_RECORD = 2**23  # characters of one mol block or MOL2 record
 MAX_FILE_BYTES = 2**29
 
 _AFTER_SMILES = re.compile(r"^(\s+\|[^|]*\||)")  # a CXSMILES extension, if any; a name may follow
+_NO_MOLECULE = re.compile(r"#|[\w-]*smiles|inchi(?:\s|$)", re.IGNORECASE)  # a comment or a header
 _STEREO_MARK = re.compile(r"[@/\\|\n\r]")
 _BLANK = "\u200b\ufeff"  # invisible, and pasted from web pages
 _WORDS = {"I", "IN", "IS", "NO", "ON"}  # valid SMILES, but before more text they begin a remark
@@ -74,7 +75,7 @@ def _from_text(text: str, file: str | None) -> Chem.Mol:
         raw, count = xyz.read(text, MAX_ATOMS)
         mol = _finish(raw)
     else:
-        rows = [row for row in map(str.strip, text.split("\n")) if row and not row.lower().startswith(("#", "smiles"))]
+        rows = [row for row in map(str.strip, text.split("\n")) if row and not _NO_MOLECULE.match(row)]
         if not rows:
             raise ValueError("no molecule: the input has only a header")
         mol, count = _from_line(rows[0]), len(rows)
