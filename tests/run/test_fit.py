@@ -302,3 +302,10 @@ def test_a_path_may_start_at_home(tmp_path, monkeypatch):
     pd.DataFrame(chains(2)).to_csv(tmp_path / "assay.csv", index=False)
     pt.fit("~/assay.csv", **MOLECULE, **QUICK, out="~/run")
     assert (tmp_path / "run").is_dir() and len(pt.load("~/run").predict("~/assay.csv")) == 2
+
+
+def test_a_few_documents_all_train_and_each_gives_its_end():
+    table = {"text": [f"line {n}\n" * 40 for n in range(6)]}
+    report = pt.fit(table, inputs={"text": "text"}, objective="next", **QUICK).report
+    assert report["held_out_rows"] == {"valid": [], "test": []}
+    assert (report["examples"]["valid"], report["examples"]["test"]) == (6, 6)

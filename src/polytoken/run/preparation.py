@@ -10,7 +10,7 @@ import numpy as np
 
 from polytoken.datasets.corpus import cut_text, passages
 from polytoken.datasets.examples import Example, Reader
-from polytoken.datasets.splits import HELD_OUT_SHARE, SPLITS
+from polytoken.datasets.splits import FEWEST_TO_VALIDATE, HELD_OUT_SHARE, SPLITS
 from polytoken.datasets.tables.table import Table, is_empty
 from polytoken.datasets.targets import TargetColumn, read_target
 from polytoken.files import describe
@@ -79,15 +79,15 @@ def prepare_running_text(source: Source, settings: Settings, reporter: Reporter)
             causes.setdefault(row, describe(error))
     given = given_splits(source)
     given[list(causes)] = ""
-    splits = complete_splits(source, settings, given, [None] * len(table), reporter)
+    # Of a few documents, the one held out might be most of the text, so each gives its end instead.
+    cutting = source.split_column is None and len(table) - len(causes) < FEWEST_TO_VALIDATE
+    splits = given if cutting else complete_splits(source, settings, given, [None] * len(table), reporter)
     _report_skips(table, causes, splits, len(causes))
     rows = _rows_by_split(splits)
     documents = {name: [texts[row] for row in chosen] for name, chosen in rows.items()}
-    if source.split_column is None and not documents["valid"]:  # too few documents to hold a tenth out whole
-        whole = documents["test"]
+    if cutting:
         parts = [cut_text(text, HELD_OUT_SHARE) for text in documents["train"]]
         documents = {name: [part[name] for part in parts if part[name]] for name in SPLITS}
-        documents["test"] += whole
 
     options = settings.fitted_options("text", documents["train"])
     vocabulary = options["vocab"]
