@@ -1,13 +1,14 @@
 import subprocess
 import sys
 import warnings
+from itertools import count, islice
 
 import numpy as np
 import pytest
 import torch
 
 import polytoken as pt
-from polytoken.registry import get_domain
+from polytoken.registry import get_domain, try_tokenize
 
 
 @pt.register("pulse", feature_shape=lambda options: (options["window"],), axes=1)
@@ -124,3 +125,12 @@ def test_a_faulty_declaration_or_call_is_a_value_error():
 def test_suffixes_may_be_declared_in_any_spelling():
     pt.register("scan", suffixes=["ECG", ".nii.gz"])(pulse)
     assert get_domain("scan").suffixes == (".ecg", ".nii")
+
+
+def test_workers_read_an_endless_stream_and_stop_without_noise(monkeypatch, recwarn):
+    monkeypatch.setattr("polytoken.registry._SHARE_A_WORKER", 4)
+    lengths = count(1)
+    results = try_tokenize("molecule", ("C" * length for length in lengths), {}, workers=2)
+    assert [len(tokens) for tokens in islice(results, 10)] == list(range(1, 11))
+    results.close()
+    assert next(lengths) == 17 and not recwarn

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from importlib import import_module, metadata
+from itertools import islice
 from numbers import Integral
 from pathlib import PurePath
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ _Tokenizer = TypeVar("_Tokenizer", bound=Callable[..., TokenSet])
 # Each registers itself when imported, as a plug-in of the entry-point group does.
 _BUILT_IN = {name: f"polytoken.tokenizers.{name}" for name in ("text", "code", "image", "points", "molecule", "graph")}
 _PLUG_IN_GROUP = "polytoken.domains"
+_SHARE_A_WORKER = 2048
 
 
 class OptionError(TypeError, ValueError):
@@ -179,11 +181,19 @@ def try_tokenize(
     # joblib's processes need no `__main__` guard in the user's script, and can run a domain defined there.
     from joblib import Parallel, delayed
 
-    jobs = (delayed(_attempt_in_worker)(found, options, x) for x in inputs)
-    for result, caught in Parallel(workers, return_as="generator", max_nbytes=None)(jobs):
-        for message in caught:
-            warnings.warn(message, stacklevel=3)
-        yield result
+    remaining = iter(inputs)
+    with Parallel(workers, return_as="generator", max_nbytes=None) as parallel:
+        # Workers never wait for a slow reader, so they get a share at a time, which bounds the results in memory.
+        while share := list(islice(remaining, _SHARE_A_WORKER * workers)):
+            results = parallel(delayed(_attempt_in_worker)(found, options, x) for x in share)
+            try:
+                for result, caught in results:
+                    for message in caught:
+                        warnings.warn(message, stacklevel=3)
+                    yield result
+            finally:
+                with warnings.catch_warnings(action="ignore"):  # of unused results, after an error or Ctrl-C
+                    results.close()
 
 
 def _tokenize(domain: Domain, options: Options, x: Any) -> TokenSet:
