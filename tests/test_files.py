@@ -15,6 +15,8 @@ CHINESE = "文本,标签\n今天天气很好,正面\n我們去圖書館,中性\n
         *((CHINESE, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "gbk")),
         *((text, "utf-8") for text in ("", "a", "é", "😀", "a\0b", "\x1b[31mred\x1b[0m", "┌──┐\n│  │", "+AGE-")),
         ("“quoted” café", "cp1252"),
+        *((f"smiles,y,name\nCCO,1.5,{name}\nCCN,2.5,amine\n", "cp1252") for name in ("é", "è", "Søren", "cm³", "µM")),
+        ("/* é */\n", "cp1252"),
         *((text, encoding) for text in ("Help me change my PIN. €5", "25°C") for encoding in ("utf-8", "cp1252")),
         ("текст,метка\nсегодня хорошая погода,да\n", "cp1251"),
         ("テキスト,ラベル\n今日はいい天気です,はい\n", "cp932"),

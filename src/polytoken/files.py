@@ -14,6 +14,8 @@ MAX_FILE_BYTES = 2**31
 # Unicode, and what Windows saves in its large markets.
 # Left unrestricted, a detector takes short files for rare code pages.
 _ENCODINGS = "utf-8 utf-8-sig utf-16 cp1250 cp1251 cp1252 cp1253 cp1254 cp932 cp949 gb18030 big5".split()  # noqa: SIM905
+# One accent among ASCII fits every code page about alike, and is most often Western.
+_HEAD_START: dict[str | None, float] = {"Windows-1252": 0.08}
 
 
 def as_path(path: object) -> Path:
@@ -54,13 +56,18 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def decode(data: bytes, name: object) -> str:
     """Return `data` as text, without a byte-order mark and with its line endings as they are."""
-    from chardet import detect
+    from chardet import detect_all
 
-    encoding = detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
+    guesses = detect_all(data, ignore_threshold=True, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    encoding = max(guesses, key=lambda guess: guess["confidence"] + _HEAD_START.get(guess["encoding"], 0))["encoding"]
     try:
         return data.decode(encoding or "utf-8")  # the detector names none for text with control characters
     except UnicodeDecodeError as error:
         raise ValueError(f"{name}: not text in a known encoding; save it as UTF-8") from error
+
+
+def unify_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:

@@ -8,6 +8,7 @@ from polytoken.datasets.tables.delimited import read_delimited, split_lines
 from polytoken.datasets.tables.grid import grid_table, names_found
 from polytoken.datasets.tables.records import from_records
 from polytoken.datasets.tables.table import Table, check_size, name_key
+from polytoken.files import unify_newlines
 
 _RECORD_END = re.compile(r"^\$\$\$\$[ \t]*$\n?", re.MULTILINE)
 _COUNTS_LINE = re.compile(r"^[ \d]{6}.{0,40}[Vv][23]000[ \t]*$", re.MULTILINE)
@@ -21,7 +22,7 @@ Record = tuple[dict[str, str], str | None]  # the cells, and the cause if the re
 
 
 def read_sdf(name: str, text: str) -> Table:
-    *closed, last = _RECORD_END.split(_with_newlines(text))
+    *closed, last = _RECORD_END.split(unify_newlines(text))
     records = [record for chunk in closed for record in _sdf_records(chunk)]
     if last.strip(" \t\n\x1a\0"):
         records += _sdf_records(last)
@@ -70,7 +71,7 @@ def _mol_cells(block: str) -> dict[str, str]:
 
 def read_mol2(name: str, text: str) -> Table:
     records: list[Record] = []
-    for block in _MOL2_START.split(_with_newlines(text))[1:]:
+    for block in _MOL2_START.split(unify_newlines(text))[1:]:
         title = block.partition("\n")[2].partition("\n")[0].strip()
         cause = None if "@<TRIPOS>ATOM" in block.upper() else "is cut off: it has no @<TRIPOS>ATOM section"
         records.append(({"title": title, "molecule": block}, cause))
@@ -83,10 +84,6 @@ def _molecule_table(name: str, records: list[Record]) -> Table:
     table = from_records(name, [cells for cells, _ in records], unit="record", structure="molecule")
     table.errors = {index: cause for index, (_, cause) in enumerate(records) if cause}
     return table
-
-
-def _with_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_smiles(name: str, text: str, expect: Sequence[str]) -> Table:

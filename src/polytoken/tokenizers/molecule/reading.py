@@ -65,7 +65,7 @@ def _from_text(text: str, file: str | None) -> Chem.Mol:
     if file is None and "\n" not in line and "\r" not in line:
         return _from_line(line)
 
-    text = text.lstrip(_BLANK).replace("\r\n", "\n").replace("\r", "\n")
+    text = files.unify_newlines(text.lstrip(_BLANK))
     if _MOL2 in text:
         mol, count = _from_mol2(_MOL2 + text.split(_MOL2, 2)[1]), text.count(_MOL2)
     elif "\nM  END" in text or _COUNTS.search(text):

@@ -89,7 +89,7 @@ def _end_to_end(polygons: list[list[str]]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _without_comments(data: bytes, name: str) -> str:
-    return re.sub(r"#.*", "", files.decode(data, name).replace("\r\n", "\n").replace("\r", "\n"))
+    return re.sub(r"#.*", "", files.unify_newlines(files.decode(data, name)))
 
 
 def _numbers(rows: list[str], width: int) -> np.ndarray:

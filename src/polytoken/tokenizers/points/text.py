@@ -28,7 +28,7 @@ def read(data: bytes, name: str) -> Shape:
     import pandas as pd
 
     check_count(max(data.count(b"\n"), data.count(b"\r")), "lines")
-    text = files.decode(data, name).replace("\r\n", "\n").replace("\r", "\n")
+    text = files.unify_newlines(files.decode(data, name))
     if _MOLECULE.match(text):
         raise ValueError("this XYZ file is a molecule, not a scan; use the domain 'molecule'")
     head = text[:_HEAD_CHARACTERS].split("\n")[:1000]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from polytoken.files import read_text
+from polytoken.files import read_text, unify_newlines
 from polytoken.registry import register
 from polytoken.tokenizers.text.loading import VocabularyLike, load_vocabulary
 from polytoken.tokenizers.text.spans import character_spans
@@ -37,4 +37,4 @@ def text(x: str | Path, *, vocab: VocabularyLike = None) -> TokenSet:
 
 def read_text_file(path: Path) -> str:
     """Return a file's text with "\\n" for every line ending, so that it reads alike wherever it was saved."""
-    return read_text(path, MAX_TEXT_BYTES).replace("\r\n", "\n").replace("\r", "\n")
+    return unify_newlines(read_text(path, MAX_TEXT_BYTES))
