@@ -41,3 +41,9 @@ def test_rigid_features_are_never_stretched(samples):
 def test_a_long_file_is_cropped_with_its_edges():
     cropped = augmented(pt.tokenize("code", "x = x + 1\n" * 500), 0)
     assert len(cropped) == 512 and cropped.edges.max() == 511
+
+
+@pytest.mark.parametrize("make", [str, np.array, list, torch.tensor])
+def test_copies_of_an_input_share_a_group(make):
+    first, copy, other = (get_recipe("graph").group(make(values)) for values in ([1, 2], [1, 2], [2, 1]))
+    assert first == copy != other

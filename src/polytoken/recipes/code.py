@@ -23,7 +23,7 @@ def _vocabulary(inputs: Sequence[Any], options: Options) -> Vocabulary:
     for x in inputs[:: max(1, len(inputs) // _INPUTS_FOR_VOCABULARY)]:
         with suppress(ValueError, OSError):  # reported with its row when it is tokenized
             found += words(x, options["language"])
-    return small_vocabulary(found, lowercase=False)
+    return small_vocabulary(found)
 
 
 def _crop(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:

@@ -1,12 +1,14 @@
 """What a recipe may choose."""
 
 import hashlib
+import pickle
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from polytoken.files import read_bytes
 from polytoken.registry import Options
@@ -20,7 +22,18 @@ def same_content(x: Any) -> Hashable:
         return " ".join(x.casefold().split())
     if isinstance(x, Path):
         return hashlib.sha256(read_bytes(x)).digest()
-    return hashlib.sha256(x.tobytes()).digest() if hasattr(x, "tobytes") else object()
+    return hashlib.sha256(_content(x)).digest()
+
+
+def _content(x: Any) -> bytes:
+    if hasattr(x, "edge_index"):  # a graph
+        return b"".join(_content(part) for part in (x.x, x.edge_index, getattr(x, "pos", None)))
+    if isinstance(x, Tensor):  # its pickle holds its address
+        x = x.detach().cpu().double().numpy()
+    try:
+        return x.tobytes() if hasattr(x, "tobytes") else pickle.dumps(x)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return str(id(x)).encode()
 
 
 def crop(tokens: TokenSet, length: int, rng: np.random.Generator) -> TokenSet:

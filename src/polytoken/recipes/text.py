@@ -20,10 +20,10 @@ _LONGEST = 512
 _DROPPED_SHARE = 0.1
 
 
-def small_vocabulary(texts: Sequence[str], lowercase: bool) -> Vocabulary:
+def small_vocabulary(texts: Sequence[str]) -> Vocabulary:
     """Learn few enough pieces that each is seen often: the count grows with the root of the corpus."""
     size = int(np.clip(2 * sum(map(len, texts)) ** 0.5, 512, 16_384))
-    return train_vocabulary([*texts, " "], size, lowercase=lowercase)
+    return train_vocabulary([*texts, " "], size)
 
 
 def _vocabulary(inputs: Sequence[Any], options: Options) -> Vocabulary:
@@ -31,7 +31,7 @@ def _vocabulary(inputs: Sequence[Any], options: Options) -> Vocabulary:
     for x in inputs:
         with suppress(ValueError, OSError):  # reported with its row when it is tokenized
             texts.append(read_text_file(x) if isinstance(x, Path) else x)
-    return small_vocabulary([text for text in texts if isinstance(text, str)], lowercase=True)
+    return small_vocabulary([text for text in texts if isinstance(text, str)])
 
 
 def _drop_tokens(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:
@@ -51,7 +51,7 @@ RECIPE = Recipe(
 )
 
 NEXT_TOKEN_RECIPE = Recipe(
-    vocabulary=lambda texts, options: small_vocabulary(texts, lowercase=False),
+    vocabulary=_vocabulary,
     size={"depth": 3},
     backbone={"dropout": 0.1},
     schedule=Schedule(

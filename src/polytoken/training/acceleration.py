@@ -23,9 +23,10 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     if device is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(f"cannot use device {device!r}: {str(error).splitlines()[0]}") from error
+        return torch.ones(1, device=device).cpu().to(device).device  # the round trip also refuses "meta"
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        cause = str(error).splitlines()[0].partition(". ")[0]
+        raise ValueError(f"cannot use device {device!r}: {cause}") from error
 
 
 def choose_precision(precision: str, device: torch.device) -> str:
