@@ -1,0 +1,47 @@
+"""Runs saved by released versions, one folder a format. They and their answers must never be made anew."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import polytoken as pt
+from polytoken.run.storage import FORMAT_VERSION
+
+SAVED = Path(__file__).with_name("saved")
+FORMATS = range(1, FORMAT_VERSION + 1)
+
+
+def rows():
+    """Three samples of all five domains, made with no random generator, whose stream might change."""
+    turns = np.arange(300)[:, None] * [0.37, 0.61, 0.83]
+    return {
+        "text": ["The first row.", "第二行", "and a third"],
+        "code": ["def f(x):\n    return x + 1\n", "import os\nprint(os.sep)\n", "for i in range(9):\n    total += i\n"],
+        "image": [(np.arange(n * 24 * 3).reshape(n, 24, 3) * n % 251).astype(np.uint8) for n in (8, 13, 24)],
+        "points": [np.sin(turns * n) * [1, 2, n] for n in (1, 2, 3)],
+        "molecule": ["C[C@H](N)C(=O)O", "c1ccccc1/C=C/Cl", "CC(=O)[O-].[Na+]"],
+    }
+
+
+@pytest.mark.parametrize("version", FORMATS)
+def test_a_saved_run_gives_its_predictions(version):
+    folder = SAVED / f"format_{version}"
+    run, want = pt.load(folder / "five_domains", device="cpu"), json.loads((folder / "answers.json").read_bytes())
+    frame = run.predict(rows())
+    assert frame["kind_pred"].tolist() == want["kind_pred"]
+    for column in ("value_pred", "kind_prob"):
+        np.testing.assert_allclose(frame[column], want[column], atol=1e-4)
+    np.testing.assert_allclose(run.embed(rows()), want["vectors"], atol=1e-4)
+    language_model = pt.load(folder / "language_model", device="cpu")
+    assert language_model.generate("one two", temperature=0, max_new_tokens=8) == want["continuation"]
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    folder = shutil.copytree(SAVED / "format_1/language_model", tmp_path / "run")
+    manifest = json.loads((folder / "run.json").read_bytes())
+    (folder / "run.json").write_text(json.dumps(manifest | {"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(ValueError, match="upgrade"):
+        pt.load(folder)
