@@ -185,6 +185,21 @@ def test_float64_and_autocast():
     assert (got["out"].dtype, got["table"].dtype) == (torch.bfloat16, torch.float32)
 
 
+@pytest.mark.parametrize("ranges", [packed(190, 185, 9), packed(701), packed(900, window=300)])
+def test_long_bfloat16_samples_multiply_in_bfloat16_where_the_cpu_can(ranges, monkeypatch, deterministic):
+    bmm, dtypes = torch.bmm, set()
+    monkeypatch.setattr(torch, "bmm", lambda a, b, **out: dtypes.add(a.dtype) or bmm(a, b, **out))
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    monkeypatch.setitem(TOLERANCE, torch.bfloat16, 3e-2)  # the scores and the weights are rounded too
+    check(*ranges, triton=False, dtype=torch.bfloat16, key_heads=1)
+    assert torch.bfloat16 in dtypes
+
+
+def test_a_long_samples_chunks_have_one_shape():
+    ((_, chunks),) = groups.read_schedule(plan_attention(*packed(1001), triton=False).layout.schedule)
+    assert len(chunks) > 1 and len({chunk.bottom - chunk.top for chunk in chunks}) == 1
+
+
 @st.composite
 def any_ranges(draw):
     steps = st.sampled_from([0, 0, 0, 1, 1, 2, 9, 40])

@@ -1,7 +1,8 @@
 """Attention in PyTorch calls, a chunk at a time, for every device that Triton does not serve.
 
 Scores are [H * B, rows, columns] and in base 2, since exp2 is several times faster than exp on a CPU. Weights are
-left unnormalised: dividing the narrow output, or its gradient, by each row's total is cheaper.
+left unnormalised: dividing the narrow output, or its gradient, by each row's total is cheaper. Only the
+matrix products may run in bfloat16; the bias, the softmax and every sum over chunks are in float32 or better.
 """
 
 import math
@@ -13,6 +14,7 @@ from polytoken.kernels.groups import Chunk, Group, Groups, hidden_pairs, pair_co
 from polytoken.kernels.reference import KINDS, POWERS
 
 LOG2E = math.log2(math.e)
+BFLOAT16_PAIRS = 1 << 15  # fewer pairs of one shape do not repay the kernels that oneDNN builds for it
 
 
 def new_saved(q: Tensor, layout: Groups) -> Tensor:
@@ -73,6 +75,7 @@ class _Pass:
     ) -> None:
         self.layout, self.saved = layout, saved
         self.heads, self.width = q.shape[1:]
+        self.scale = self.width**-0.5
         self.schedule = read_schedule(layout.schedule)
         last = self.schedule[-1][0] if self.schedule else Group(0, 0, 0, 0, 0)
         self.query_slots = last.query_slot + last.samples * last.queries
@@ -81,6 +84,7 @@ class _Pass:
         self.keys = _Side(layout.key_tokens, layout.key_slots, self.heads, k.shape[1], saved.dtype)
         self.largest = max((pair_count(g, c) for g, chunks in self.schedule for c in chunks), default=0)
         self.scratches: dict[str, Tensor] = {}
+        self.has_bfloat16 = q.dtype == torch.bfloat16 and q.is_cpu and torch.cpu.get_capabilities().get("avx512_bf16")
         self.coefficients = self.biases = None
         if radii is not None and coefficients is not None:
             self.inverse_squares = radii.to(saved.dtype)[:, None] ** -2
@@ -88,11 +92,32 @@ class _Pass:
         if table is not None:
             self.biases = table.to(saved.dtype).transpose(0, 1).flatten(1).index_select(1, layout.rows) * LOG2E
 
-    def scratch(self, name: str, pairs: int) -> Tensor:
+    def operands(self, group: Group, chunks: list[Chunk], *tensors: Tensor) -> list[Tensor]:
+        """Return the tensors in the precision of the group's matrix products."""
+        if self.has_bfloat16:
+            shapes = {(chunk.bottom - chunk.top, chunk.right - chunk.left) for chunk in chunks}
+            if sum(pair_count(group, chunk) for chunk in chunks) >= BFLOAT16_PAIRS * len(shapes):
+                return [x.bfloat16() for x in tensors]
+        return list(tensors)
+
+    def scratch(self, name: str, pairs: int, dtype: torch.dtype | None = None) -> Tensor:
         """Return [H, pairs] of a buffer that all chunks reuse, which spares each the page faults of a new one."""
         if name not in self.scratches:
-            self.scratches[name] = self.saved.new_empty(self.heads * self.largest)
+            self.scratches[name] = self.saved.new_empty(self.heads * self.largest, dtype=dtype)
         return self.scratches[name][: self.heads * pairs].view(self.heads, pairs)
+
+    def narrow(self, like: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return room for a chunk's pairs on their way into or out of a bfloat16 product."""
+        return self.scratch("narrow", like.numel() // self.heads, dtype).view(like.shape)
+
+    def rounded(self, pairs: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return a chunk's pairs in `dtype`, valid until the next call of this or of `dots`."""
+        return pairs if pairs.dtype == dtype else self.narrow(pairs, dtype).copy_(pairs)
+
+    def dots(self, into: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        """Fill a chunk's pairs with a @ b.mT."""
+        found = into if into.dtype == a.dtype else self.narrow(into, a.dtype)
+        return into.copy_(torch.bmm(a, b.mT, out=found))
 
     def statistics(self, group: Group) -> tuple[Tensor, ...]:
         """Return the group's peak scores and inverse totals, each [H * B, queries, 1]."""
@@ -127,8 +152,8 @@ class _Pass:
         return layout.kinds[:, columns].to(self.saved.dtype), pairs
 
     def score(self, scores: Tensor, q: Tensor, k: Tensor, u: Tensor | None, group: Group, chunk: Chunk) -> Tensor:
-        """Fill `scores` from the chunk's queries and keys."""
-        flat = scores.baddbmm_(q, k.mT, beta=0, alpha=LOG2E * self.width**-0.5).view(self.heads, -1)
+        """Fill `scores` from the chunk's scaled queries and its keys."""
+        flat = self.dots(scores, q, k).view(self.heads, -1)
         if u is not None and self.coefficients is not None:
             phi = torch.mul(u, self.coefficients[-1], out=self.scratch("phi", u.shape[1])).add_(self.coefficients[-2])
             for coefficient in self.coefficients[-3::-1]:
@@ -163,6 +188,7 @@ def forward(
         query_span = group.query_slot, group.samples, group.queries
         (queries,) = work.queries.gather(by_query, *query_span)
         keys, values = work.keys.gather(by_key, group.key_slot, group.samples, group.keys)
+        queries, keys, values = work.operands(group, chunks, queries.mul_(work.scale * LOG2E), keys, values)
         outs = work.queries.part(out, *query_span)
         peaks, totals = work.statistics(group)
         for chunk in chunks:
@@ -171,7 +197,7 @@ def forward(
             weights = work.score(work.weights(group, chunk), queries[:, rows], keys[:, columns], u, group, chunk)
             weights.sub_(torch.amax(weights, -1, keepdim=True, out=peaks[:, rows])).exp2_()
             torch.sum(weights, -1, keepdim=True, out=totals[:, rows])
-            _product(outs[:, rows], weights, values[:, columns])
+            _product(outs[:, rows], work.rounded(weights, values.dtype), values[:, columns])
         # An inverse total of zero keeps padding queries out of every gradient.
         flat = totals.view(work.heads, -1)
         torch.div(layout.real[group.query_slot : group.query_slot + flat.shape[1]], flat, out=flat)
@@ -193,7 +219,6 @@ def backward(
 ) -> list[Tensor]:
     """Return the gradients of q, k and v, and then of the coefficients and the table where those are given."""
     work = _Pass(q, k, radii, coefficients, table, layout, saved)
-    scale = work.width**-0.5
     dq = work.queries.new_result(work.width, work.query_slots)
     dk, dv = (work.keys.new_result(work.width, work.key_slots) for _ in range(2))
     d_coefficients, d_biases = saved.new_zeros(POWERS, work.heads), saved.new_zeros(work.heads, len(layout.rows))
@@ -208,6 +233,7 @@ def backward(
         keys, values = work.keys.gather(by_key, *key_span)
         peaks, inverse_totals = work.statistics(group)
         ups, deltas = ups.mul_(inverse_totals), deltas.mul_(inverse_totals)
+        queries, keys, values, ups = work.operands(group, chunks, queries.mul_(work.scale * LOG2E), keys, values, ups)
         d_queries = work.queries.part(dq, *query_span)
         d_keys, d_values = work.keys.part(dk, *key_span), work.keys.part(dv, *key_span)
         if several := len(chunks) > 1:  # a lone chunk spans every key
@@ -220,11 +246,11 @@ def backward(
             if chunk.kept < 0:
                 work.score(weights, some_queries, some_keys, u, group, chunk).sub_(peaks[:, rows]).exp2_()
             flat = work.scratch("d_scores", pair_count(group, chunk))
-            d_scores = torch.bmm(some_ups, values[:, columns].mT, out=flat.view(weights.shape))
-            d_scores.sub_(deltas[:, rows]).mul_(weights)
-            _product(d_queries[:, rows], d_scores, some_keys, scale)
-            _product(d_values[:, columns], weights.mT, some_ups, add=several)
-            _product(d_keys[:, columns], d_scores.mT, some_queries, scale, add=several)
+            d_scores = work.dots(flat.view(weights.shape), some_ups, values[:, columns])
+            d_scores = work.rounded(d_scores.sub_(deltas[:, rows]).mul_(weights), keys.dtype)
+            _product(d_queries[:, rows], d_scores, some_keys, work.scale)
+            _product(d_keys[:, columns], d_scores.mT, some_queries, 1 / LOG2E, add=several)
+            _product(d_values[:, columns], work.rounded(weights, ups.dtype).mT, some_ups, add=several)
             if work.biases is not None and chunk.stop_pair > chunk.first_pair:
                 kinds, pairs = work.relations(chunk)
                 d_biases.addmm_(flat if pairs is None else flat.gather(1, pairs), kinds.T)
@@ -242,7 +268,7 @@ def backward(
 
 def _product(into: Tensor, a: Tensor, b: Tensor, scale: float = 1, add: bool = False) -> None:
     """Write scale * a @ b into a tensor, or add it."""
-    if into.is_contiguous():
+    if into.is_contiguous() and into.dtype == a.dtype:
         into.baddbmm_(a, b, beta=int(add), alpha=scale)
     elif add:  # In place, a strided result would cost one BLAS call a matrix.
         into.add_(torch.bmm(a, b), alpha=scale)

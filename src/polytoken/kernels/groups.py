@@ -108,18 +108,23 @@ def plan_groups(structure: Structure, device: torch.device, padded: bool) -> Gro
     samples = structure.samples
     query_counts, key_counts = samples.query_stop - samples.query_start, samples.key_stop - samples.key_start
     members = _group_samples(query_counts, key_counts)
-    queries = _lay_out(members, samples.query_start, query_counts, len(structure.lo))
-    keys = _lay_out(members, samples.key_start, key_counts, structure.keys)
+    sizes = np.array([len(member) for member in members], np.int64)
+    heights, widths = (np.array([counts[m].max() for m in members], np.int64) for counts in (query_counts, key_counts))
+    # Chunks of one height share the kernels that a matrix library builds for each shape.
+    cuts = np.maximum(1, np.round(heights / np.maximum(CHUNK_ROWS, CHUNK_PAIRS // (sizes * widths)))).astype(np.int64)
+    heights += -heights % cuts
+    queries = _lay_out(members, heights, samples.query_start, query_counts, len(structure.lo))
+    keys = _lay_out(members, widths, samples.key_start, key_counts, structure.keys)
     first_key = samples.key_start[queries.sample]
     ranges = np.stack([structure.lo[queries.tokens], structure.hi[queries.tokens]]) - first_key
 
     chunks: list[tuple[Group, Chunk]] = []
     query_slot = key_slot = kept = 0
-    for member in members:
-        group = Group(len(member), int(query_counts[member].max()), int(key_counts[member].max()), query_slot, key_slot)
+    for size, height, width, count in np.stack([sizes, heights, widths, cuts], 1).tolist():
+        group = Group(size, height, width, query_slot, key_slot)
         query_slot += group.samples * group.queries
         key_slot += group.samples * group.keys
-        for chunk in _cut(group, *ranges[:, group.query_slot : query_slot].reshape(2, group.samples, -1)):
+        for chunk in _cut(group, count, *ranges[:, group.query_slot : query_slot].reshape(2, group.samples, -1)):
             keep = chunk.right - chunk.left <= KEPT_KEYS
             chunks.append((group, chunk._replace(kept=kept) if keep else chunk))
             kept += keep * pair_count(group, chunk)
@@ -183,9 +188,10 @@ def _group_samples(query_counts: np.ndarray, key_counts: np.ndarray) -> list[np.
     return [np.array(group) for group in groups]
 
 
-def _lay_out(members: list[np.ndarray], starts: np.ndarray, counts: np.ndarray, total: int) -> _Side:
+def _lay_out(
+    members: list[np.ndarray], lengths: np.ndarray, starts: np.ndarray, counts: np.ndarray, total: int
+) -> _Side:
     order = np.concatenate([np.zeros(0, np.int64), *members])
-    lengths = np.array([counts[member].max() for member in members], np.int64)
     samples = np.array([len(member) for member in members], np.int64)
     widths, sizes = np.repeat(lengths, samples), lengths * samples
     sample = np.repeat(order, widths)
@@ -199,11 +205,10 @@ def _lay_out(members: list[np.ndarray], starts: np.ndarray, counts: np.ndarray, 
     return _Side(tokens, slots, real, sample)
 
 
-def _cut(group: Group, lo: np.ndarray, hi: np.ndarray) -> list[Chunk]:
-    """Cut a group, whose ranges are [B, queries], into chunks that touch only the keys that their rows see."""
-    staggered = (lo[:, 0] != lo[:, -1]).any() or (hi[:, 0] != hi[:, -1]).any()
-    rows = CHUNK_ROWS if staggered else max(CHUNK_ROWS, CHUNK_PAIRS // (group.samples * group.keys))
-    count = max(1, round(group.queries / rows))
+def _cut(group: Group, count: int, lo: np.ndarray, hi: np.ndarray) -> list[Chunk]:
+    """Cut a group, whose ranges are [B, queries], into `count` chunks, or more if that lets them skip keys."""
+    if (lo[:, 0] != lo[:, -1]).any() or (hi[:, 0] != hi[:, -1]).any():
+        count = max(1, round(group.queries / CHUNK_ROWS))
     cuts = np.arange(count + 1) * group.queries // count
     top, bottom = cuts[:-1], cuts[1:]
     left, right = lo[:, top].min(0), hi[:, bottom - 1].max(0)
