@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from polytoken.kernels import Plan, attention
 from polytoken.layers.config import BackboneConfig
+from polytoken.layers.linear import Linear
 from polytoken.layers.rope import rotate
 
 
@@ -22,8 +23,8 @@ class SelfAttention(nn.Module):
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
         self.heads, self.key_heads = config.heads, config.key_heads
-        self.qkv = nn.Linear(config.width, (self.heads + 2 * self.key_heads) * config.head_width, bias=False)
-        self.out = nn.Linear(config.width, config.width, bias=False)
+        self.qkv = Linear(config.width, (self.heads + 2 * self.key_heads) * config.head_width)
+        self.out = Linear(config.width, config.width)
         self.qk_gain = nn.Parameter(torch.ones(config.head_width)) if config.qk_norm else None
 
     def forward(self, x: Tensor, plan: Plan, turn: Tensor | None, bias: Bias) -> Tensor:
@@ -41,9 +42,9 @@ class CrossAttention(nn.Module):
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
         self.heads = config.heads
-        self.q = nn.Linear(config.width, config.width, bias=False)
-        self.kv = nn.Linear(config.width, 2 * config.width, bias=False)
-        self.out = nn.Linear(config.width, config.width, bias=False)
+        self.q = Linear(config.width, config.width)
+        self.kv = Linear(config.width, 2 * config.width)
+        self.out = Linear(config.width, config.width)
 
     def forward(self, x: Tensor, context: Tensor, plan: Plan, context_turn: Tensor | None) -> Tensor:
         """Let `x` [Tq, D] read `context` [Tk, D]. The queries stand at position 0."""

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 from polytoken.kernels import Plan, add_norm
 from polytoken.layers.attention import Bias, SelfAttention
 from polytoken.layers.config import BackboneConfig
+from polytoken.layers.dropout import Dropout
+from polytoken.layers.linear import Linear
 
 
 class AddNorm(nn.Module):
@@ -28,9 +30,9 @@ class AddNorm(nn.Module):
 class SwiGLU(nn.Module):
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
-        self.gate = nn.Linear(config.width, config.hidden_width, bias=False)
-        self.up = nn.Linear(config.width, config.hidden_width, bias=False)
-        self.out = nn.Linear(config.hidden_width, config.width, bias=False)
+        self.gate = Linear(config.width, config.hidden_width)
+        self.up = Linear(config.width, config.hidden_width)
+        self.out = Linear(config.hidden_width, config.width)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.out(nn.functional.silu(self.gate(x)) * self.up(x))
@@ -45,7 +47,7 @@ class Block(nn.Module):
         self.attention = SelfAttention(config)
         self.feed_forward_norm = AddNorm(config.width)
         self.feed_forward = SwiGLU(config)
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(
         self, branch: Tensor, residual: Tensor | None, plan: Plan, turn: Tensor | None, bias: Bias
