@@ -5,6 +5,7 @@ import torch
 import polytoken as pt
 from polytoken.datasets.examples import Example
 from polytoken.datasets.targets import Target
+from polytoken.layers.linear import Linear
 from polytoken.training.loop import Job, Stepper, train
 from polytoken.training.objectives import NextToken, Supervised
 from polytoken.training.schedule import Schedule
@@ -34,7 +35,7 @@ def test_every_precision_learns_and_leaves_a_plain_float32_model(precision):
         model, [Job(objective=objective, train=alkanes())], Schedule(steps=60, learning_rate=0.02, precision=precision)
     )
     assert objective.score(model, alkanes())["class"]["accuracy"] == 1
-    assert type(model.backbone.blocks[0].attention.qkv) is torch.nn.Linear
+    assert type(model.backbone.blocks[0].attention.qkv) is Linear
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
 
 

@@ -8,6 +8,8 @@ from functools import partial
 
 import torch
 
+from polytoken.kernels.linear import linear
+
 _LAST_CACHE_BYTES = 2**28  # more than any device's cache
 _HEAD_START_CYCLES = 10**7  # some 5 ms, in which the host queues the work
 
@@ -76,7 +78,7 @@ def matrix_rate(device: torch.device, dtype: torch.dtype, budget: float = 0.2) -
     best = 0.0
     for size in (256, 512, 1024, 2048, 4096, 8192):
         a = torch.randn(size, size, device=device, dtype=dtype)
-        seconds = device_seconds(partial(torch.mm, a, a.T), device, budget / 2)
+        seconds = device_seconds(partial(linear, a, a), device, budget / 2)
         best = max(best, 2 * size**3 / seconds)
         if seconds > 2e-3:
             break
