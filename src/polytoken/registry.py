@@ -20,7 +20,7 @@ _Tokenizer = TypeVar("_Tokenizer", bound=Callable[..., TokenSet])
 # Each registers itself when imported, as a plug-in of the entry-point group does.
 _BUILT_IN = {name: f"polytoken.tokenizers.{name}" for name in ("text", "code", "image", "points", "molecule", "graph")}
 _PLUG_IN_GROUP = "polytoken.domains"
-_SHARE_A_WORKER = 2048
+_SHARE_A_WORKER, _JOBS_A_WORKER = 2048, 16
 
 
 class OptionError(TypeError, ValueError):
@@ -182,15 +182,18 @@ def try_tokenize(
     from joblib import Parallel, delayed
 
     remaining = iter(inputs)
-    with Parallel(workers, return_as="generator", max_nbytes=None) as parallel:
+    with Parallel(workers, return_as="generator", max_nbytes=None, batch_size=1) as parallel:
         # Workers never wait for a slow reader, so they get a share at a time, which bounds the results in memory.
         while share := list(islice(remaining, _SHARE_A_WORKER * workers)):
-            results = parallel(delayed(_attempt_in_worker)(found, options, x) for x in share)
+            # A job costs as much as a small molecule, so each holds many inputs; several a worker even out the load.
+            size = -(-len(share) // (_JOBS_A_WORKER * workers))
+            parts = [share[start : start + size] for start in range(0, len(share), size)]
+            results = parallel(delayed(_attempt_in_worker)(found, options, part) for part in parts)
             try:
-                for result, caught in results:
+                for attempts, caught in results:
                     for message in caught:
                         warnings.warn(message, stacklevel=3)
-                    yield result
+                    yield from attempts
             finally:
                 with warnings.catch_warnings(action="ignore"):  # of unused results, after an error or Ctrl-C
                     results.close()
@@ -217,8 +220,8 @@ def _attempt(domain: Domain, options: Options, x: Any) -> TokenSet | ValueError 
 
 
 def _attempt_in_worker(
-    domain: Domain, options: Options, x: Any
-) -> tuple[TokenSet | ValueError | OSError, list[Warning | str]]:
+    domain: Domain, options: Options, inputs: list[Any]
+) -> tuple[list[TokenSet | ValueError | OSError], list[Warning | str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        return _attempt(domain, options, x), [warning.message for warning in caught]
+        return [_attempt(domain, options, x) for x in inputs], [warning.message for warning in caught]
