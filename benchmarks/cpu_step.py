@@ -27,9 +27,9 @@ from polytoken.datasets.targets import Target
 from polytoken.kernels.linear import onednn_is_faster
 from polytoken.layers.linear import Linear
 from polytoken.profiling.device import wall_seconds
-from polytoken.training.loop import Stepper
 from polytoken.training.objectives import Supervised
 from polytoken.training.schedule import Schedule
+from polytoken.training.stepping import Stepper
 
 LIPOPHILICITY = SHARED / "data/molecules/scaffold/lipophilicity.csv"
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))

@@ -47,9 +47,10 @@ from polytoken.models.model import Model, ModelConfig
 from polytoken.models.planning import plan
 from polytoken.profiling.device import matrix_rate
 from polytoken.training.acceleration import PRECISIONS
-from polytoken.training.loop import Job, Stepper, train
+from polytoken.training.loop import Job, train
 from polytoken.training.objectives import Supervised
 from polytoken.training.schedule import Schedule
+from polytoken.training.stepping import Stepper
 
 TOY_BACKBONE = BackboneConfig(depth=1, width=32, heads=2)
 OBJECTIVE = Supervised([Target("y", None)])
@@ -85,7 +86,7 @@ def ready(plans_too):
         key = id(structure)
         return plans[key] if key in plans else plans.setdefault(key, plan(structure, *arguments))
 
-    with mock.patch("polytoken.training.loop.pack", packed), mock.patch("polytoken.models.model.plan", planned):
+    with mock.patch("polytoken.training.stepping.pack", packed), mock.patch("polytoken.models.model.plan", planned):
         yield
 
 

@@ -42,6 +42,8 @@ def test_train_predict_and_embed(polytoken):
     with np.load("vectors.npz") as stored:
         assert np.isfinite(stored["vectors"]).all(1).tolist() == (stored["error"] == "").tolist() == [True, False, True]
 
+    assert re.fullmatch(r"y: accuracy .*\nexamples: 4\n", polytoken("evaluate", "runs/assay", "assay.csv")[1])
+    assert "already finished" in polytoken(*TRAIN, "--resume")[2]
     assert "finished run" in polytoken(*TRAIN)[2]
     assert polytoken(*TRAIN, "--overwrite")[0] == 0
     assert "is the input" in polytoken("predict", "runs/assay", "new.csv", "--out", "./new.csv")[2]

@@ -122,7 +122,7 @@ def test_the_task_is_printed(capsys):
         ({"split_column": "y"}, "row 1: y is 0.5; it must be train, valid or test"),
         ({"hydrogen": True}, "unknown setting 'hydrogen'.*hydrogens"),
         ({"hydrogens": "yes"}, "True or False"),
-        ({"steps": 0}, "positive whole number"),
+        ({"steps": 0}, "positive number"),
         ({"dropout": "lots"}, "dropout"),
         ({"task": "ranking"}, "unknown task"),
         ({"objective": "next"}, "domain text"),

@@ -17,7 +17,7 @@ from polytoken.layers.config import BackboneConfig
 from polytoken.models.model import Model, ModelConfig
 from polytoken.profiling.stand_ins import stand_in
 from polytoken.registry import get_domain
-from polytoken.training import loop
+from polytoken.training.stepping import Stepper
 from polytoken.training.acceleration import choose_device, choose_precision, training_twin
 from polytoken.training.objectives import NextToken, Supervised
 from polytoken.training.schedule import Schedule
@@ -147,7 +147,7 @@ def test_a_step_reads_nothing_back_from_the_device(causal, idle_kernels, monkeyp
     model = make_model("text", causal=True) if causal else make_model(*STRUCTURES, window=4)
     examples = [Example([tokens], np.array([0.5, 1])) for tokens in samples(model, [3, 40])]
     objective = NextToken("text", np.ones(1)) if causal else Supervised([Target("y", None), Target("class", "ab")])
-    stepper = loop.Stepper(model.to("meta"), Schedule(precision="float32"), 10, 100)
+    stepper = Stepper(model.to("meta"), Schedule(precision="float32"), 10, 100)
     loss = stepper.step([objective], [examples])
     with pytest.raises(RuntimeError, match="meta"):
         loss.item()

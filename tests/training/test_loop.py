@@ -6,9 +6,10 @@ import polytoken as pt
 from polytoken.datasets.examples import Example
 from polytoken.datasets.targets import Target
 from polytoken.layers.linear import Linear
-from polytoken.training.loop import Job, Stepper, train
+from polytoken.training.loop import Job, train
 from polytoken.training.objectives import NextToken, Supervised
 from polytoken.training.schedule import Schedule
+from polytoken.training.stepping import Stepper
 
 VALUE, CLASS = Target("value", None), Target("class", ["a", "b"])
 OUTPUTS = {"value": 1, "class": 2}

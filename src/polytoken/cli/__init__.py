@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from polytoken.cli.apply import embed, predict
+from polytoken.cli.apply import embed, evaluate, predict
 from polytoken.cli.demo import demo
 from polytoken.cli.inspect import inspect
 from polytoken.cli.profile import profile
@@ -22,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, inspect, train, predict, embed, profile):
+for command in (demo, inspect, train, predict, evaluate, embed, profile):
     app.command()(command)
 
 

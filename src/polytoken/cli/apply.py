@@ -1,4 +1,4 @@
-"""`polytoken predict` and `polytoken embed`."""
+"""The commands that apply a run: `predict`, `evaluate` and `embed`."""
 
 import warnings
 from collections.abc import Sequence
@@ -32,6 +32,23 @@ def predict(
     frame = polytoken.load(run, device=device).predict(data, workers=workers, quiet=quiet)
     write_table(frame, out)
     _report_errors(data, list(frame["error"]))
+
+
+def evaluate(
+    run: RunFolder,
+    data: Annotated[Path, typer.Argument(help="A table with the run's targets, class folders, or text.")],
+    split_column: Annotated[str | None, typer.Option(help="Score only the rows that it marks as test.")] = None,
+    device: Device = None,
+    workers: Workers = None,
+    quiet: Quiet = False,
+) -> None:
+    """Score a run on labelled data."""
+    from polytoken.training.metrics import format_metrics
+
+    found = polytoken.load(run, device=device).evaluate(data, split_column=split_column, workers=workers, quiet=quiet)
+    for name, metrics in found["scores"].items():
+        print(f"{name}: {format_metrics(metrics)}")
+    print(f"examples: {found['examples']:,}")
 
 
 def embed(

@@ -17,13 +17,17 @@ def train(
     domain: Annotated[str | None, typer.Option(help="The domain of a folder, a molecule file or a text.")] = None,
     targets: Annotated[list[str] | None, typer.Option("--target", help="A column to predict. Repeatable.")] = None,
     split_column: Annotated[str | None, typer.Option(help="The column that says train, valid or test.")] = None,
+    group_column: Annotated[str | None, typer.Option(help="Rows with one value here stay in one split.")] = None,
+    split: Annotated[str | None, typer.Option(help="random, stratified or scaffold. By default the recipe's.")] = None,
     task: Annotated[str | None, typer.Option(help="classification or regression. By default inferred.")] = None,
     objective: Annotated[str, typer.Option(help="supervised, or next to learn to continue text.")] = "supervised",
     out: Annotated[Path | None, typer.Option(help="The run's folder. By default runs/<name of the data>.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run that is already there.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the unfinished run that is there.")] = False,
     preset: Annotated[str | None, typer.Option(help="tiny, small or base. By default the recipe's size.")] = None,
     epochs: Annotated[float | None, typer.Option(help="By default what a few minutes on a CPU allow.")] = None,
     steps: Annotated[int | None, typer.Option(help="In place of epochs.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="In place of epochs: train for about this long.")] = None,
     seed: Annotated[int | None, typer.Option(help="Of the split, the weights and the order. By default 0.")] = None,
     assignments: Assignments = None,
     device: Device = None,
@@ -39,17 +43,19 @@ def train(
         if column in columns:
             raise ValueError(f"--input names {column!r} twice")
         columns[column] = column_domain
-    named: dict[str, Any] = {"epochs": epochs, "steps": steps, "seed": seed}
+    named: dict[str, Any] = {"epochs": epochs, "steps": steps, "minutes": minutes, "split": split, "seed": seed}
     settings = {name: value for name, value in named.items() if value is not None} | parse_assignments(assignments)
     arguments: dict[str, Any] = {
         "inputs": columns or None,
         "domain": domain,
         "target": targets,
         "split_column": split_column,
+        "group_column": group_column,
         "task": task,
         "objective": objective,
         "out": out or Path("runs", data.resolve().name.lstrip(".").partition(".")[0]),
         "overwrite": overwrite,
+        "resume": resume,
         "preset": preset,
         "device": device,
         "workers": workers,

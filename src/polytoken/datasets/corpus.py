@@ -23,8 +23,15 @@ def cut_text(text: str, share: float) -> dict[str, str]:
     return {"train": text[:first], "valid": text[first:second], "test": text[second:]}
 
 
-def passages(documents: Sequence[str], vocabulary: Vocabulary, length: int, stride: int) -> Iterator[Example]:
-    """Yield runs of up to `length` ids, one every `stride`, from each document between its start and end marks."""
+def character_counts(vocabulary: Vocabulary) -> np.ndarray:
+    """Return how many characters begin in each id."""
+    return np.array([sum(byte & 0xC0 != 0x80 for byte in vocabulary.piece(id)) for id in range(vocabulary.size)])
+
+
+def passages(documents: Sequence[str], vocabulary: Vocabulary, context: int, training: bool) -> Iterator[Example]:
+    """Yield runs of ids from each document, between its start and end marks."""
+    # Training passages overlap, and each step crops them anew; scored ones share one token, so each id counts once.
+    length, stride = (2 * context - 1, context) if training else (context, context - 1)
     for document in documents:
         ids = torch.from_numpy(np.concatenate([[vocabulary.start], vocabulary.encode(document), [vocabulary.end]]))
         for start in range(0, len(ids) - 1, stride):

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +47,12 @@ class Target:
         if self.classes is None:
             return np.array(labels, dtype=np.float64)
         number: dict[Label | None, float] = {None: math.nan} | {label: i for i, label in enumerate(self.classes)}
-        return np.array([number.get(label, UNSEEN_CLASS) for label in labels], dtype=np.float64)
+        # Another file may have other letter case, or numbers where training had their digits among words.
+        spellings = Counter(str(label).casefold() for label in self.classes)
+        loose = {key: i for i, label in enumerate(self.classes) if spellings[key := str(label).casefold()] == 1}
+        return np.array(
+            [number.get(label, loose.get(str(label).casefold(), UNSEEN_CLASS)) for label in labels], dtype=np.float64
+        )
 
 
 @dataclass(frozen=True)

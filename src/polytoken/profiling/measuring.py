@@ -21,9 +21,9 @@ from polytoken.profiling.report import Operation, Profile
 from polytoken.profiling.stand_ins import stand_in
 from polytoken.registry import get_domain
 from polytoken.training.acceleration import PRECISIONS, choose_device, choose_precision
-from polytoken.training.loop import Stepper
 from polytoken.training.objectives import NextToken, Objective, Supervised
 from polytoken.training.schedule import Schedule
+from polytoken.training.stepping import Stepper
 
 if TYPE_CHECKING:
     from polytoken.run import Run

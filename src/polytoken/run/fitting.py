@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
 import torch
@@ -14,12 +15,15 @@ from polytoken.recipes import Recipe, get_recipe
 from polytoken.recipes.text import CONTEXT, NEXT_TOKEN_RECIPE
 from polytoken.registry import get_domain
 from polytoken.run.arguments import checked
+from polytoken.run.destination import Destination
 from polytoken.run.preparation import Prepared, prepare_labelled, prepare_running_text
-from polytoken.run.run import Run
-from polytoken.run.settings import resolve_settings
+from polytoken.run.run import Run, load
+from polytoken.run.settings import Settings, resolve_settings
 from polytoken.run.sources import open_source
-from polytoken.run.storage import check_destination, check_storable
+from polytoken.run.splitting import find_copies
+from polytoken.run.storage import check_storable
 from polytoken.training.acceleration import choose_device, choose_precision
+from polytoken.training.checkpoints import fingerprint
 from polytoken.training.loop import train
 from polytoken.training.metrics import format_metrics
 from polytoken.training.objectives import Supervised
@@ -36,8 +40,10 @@ def fit(
     task: str | None = None,
     objective: str = "supervised",
     split_column: str | None = None,
+    group_column: str | None = None,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    resume: bool = False,
     preset: str | None = None,
     device: str | torch.device | None = None,
     workers: int | None = None,
@@ -54,8 +60,10 @@ def fit(
         task: "classification" or "regression", in place of what the target's values suggest.
         objective: "supervised", or "next" to learn to continue text.
         split_column: The column that says train, valid or test. Without one, the rows are split here.
-        out: The folder to save the run in.
+        group_column: A column, such as a patient's id, whose equal values stay on one side of that split.
+        out: The folder to save the run in, and its checkpoints meanwhile.
         overwrite: Replace a run that is already in `out`.
+        resume: Continue the run in `out`, which must have the same data and settings.
         preset: "tiny", "small" or "base". By default the recipe's own size, which suits a CPU.
         device: By default a CUDA device if there is one.
         workers: The processes that tokenize. By default one, or all cores if the job proves long.
@@ -72,12 +80,19 @@ def fit(
     )
     on = choose_device(device)
     choose_precision(chosen.schedule.precision, on)
-    if out is not None:
-        check_destination(as_path(out), overwrite)
+    if group_column is not None and chosen.split == "scaffold":
+        raise ValueError("give either a scaffold split or a group column")
+    destination = Destination(None if out is None else as_path(out), overwrite, resume)
 
     labelled = objective == "supervised"
     source = open_source(
-        data, inputs=inputs, domain=domain, targets=targets, split_column=split_column, labelled=labelled
+        data,
+        inputs=inputs,
+        domain=domain,
+        targets=targets,
+        split_column=split_column,
+        group_column=group_column,
+        labelled=labelled,
     )
     prepared = (
         prepare_labelled(source, chosen, task, workers, reporter)
@@ -91,6 +106,8 @@ def fit(
     reporter.say("Task: " + "; ".join(f"{name}: {kind}" for name, kind in tasks.items()))
     reporter.say("Examples: " + ", ".join(f"{len(found):,} {name}" for name, found in prepared.examples.items()))
 
+    copies = find_copies(source, prepared.rows, reporter)
+
     examples = prepared.examples
     outputs = {found.name: found.outputs for found in learnt}
     config = ModelConfig(
@@ -100,10 +117,15 @@ def fit(
         pooling=chosen.lead.pooling,
         causal=not labelled,
     )
+    digest = None if out is None else _fingerprint(config, chosen, prepared)
+    if destination.is_finished(digest):
+        reporter.say(f"The run in {out} is already finished")
+        return load(str(out), device=on)
+    checkpoint = destination.checkpoint(digest)
     with torch.random.fork_rng(devices=[on] if on.type == "cuda" else []):  # the caller's random state is left alone
         torch.manual_seed(chosen.schedule.seed)
         model = Model(config).to(on)
-        record = train(model, [prepared.job()], chosen.schedule, reporter)
+        record = train(model, [prepared.job()], chosen.schedule, reporter, checkpoint)
 
     report = {
         "tasks": tasks,
@@ -115,14 +137,23 @@ def fit(
         "label_smoothing": chosen.lead.label_smoothing,
         **record,
         "held_out_rows": {name: prepared.rows[name] for name in ("valid", "test")},
+        "also_in_train": copies,
+        "fingerprint": digest,
     }
     run = Run(
         model=model, reader=prepared.reader, targets=tuple(learnt), context=None if labelled else CONTEXT, report=report
     )
-    if out is not None:
-        run.save(out, overwrite=overwrite)
+    if checkpoint is not None:
+        run.save(checkpoint.folder, overwrite=overwrite or resume)
+        checkpoint.remove()
         reporter.say(f"Saved to {out}")
     return run
+
+
+def _fingerprint(config: ModelConfig, settings: Settings, prepared: Prepared) -> str:
+    choices = [config.to_json(), asdict(settings.schedule), settings.augmenting, settings.lead.label_smoothing]
+    sizes = [len(found) for found in prepared.examples.values()]
+    return fingerprint([*choices, sizes], chain(*prepared.examples.values()))
 
 
 def _listed(names: Any) -> list[Any]:

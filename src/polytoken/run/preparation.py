@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from polytoken.datasets.corpus import cut_text, passages
+from polytoken.datasets.corpus import character_counts, cut_text, passages
 from polytoken.datasets.examples import Example, Reader
 from polytoken.datasets.splits import FEWEST_TO_VALIDATE, HELD_OUT_SHARE, SPLITS
 from polytoken.datasets.tables.table import Table, is_empty
@@ -26,6 +26,7 @@ from polytoken.training.loop import Job
 from polytoken.training.objectives import NextToken, Supervised
 
 _SKIPS_IN_ERROR, _SKIPS_IN_WARNING = 5, 20
+_VALUE_STRATA = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,12 +49,12 @@ def prepare_labelled(
 ) -> Prepared:
     table, given = source.table, given_splits(source)
     columns = [read_target(table, name, task, given != "test") for name in source.targets]
-    causes = _without_targets(table, columns)
+    causes = without_targets(table, columns)
     given[list(causes)] = ""
-    splits = complete_splits(source, settings, given, _strata(columns[0]), reporter)
+    splits = complete_splits(source, settings, given, _strata(columns[0], settings.split), reporter)
     reader, samples, unread = _read_inputs(source, settings, _rows_by_split(splits)["train"], workers, reporter)
     splits[list(unread)] = ""
-    _report_skips(table, causes | unread, splits, len(unread))
+    report_skips(table, causes | unread, "train" in splits, len(unread))
 
     rows = _rows_by_split(splits)
     targets = [column.fit(rows["train"]) for column in columns]
@@ -69,20 +70,13 @@ def prepare_labelled(
 
 
 def prepare_running_text(source: Source, settings: Settings, reporter: Reporter) -> Prepared:
-    table, causes, texts = source.table, dict(source.table.errors), {}
-    for row, cell in enumerate(source.inputs[0].cells(table)):
-        try:
-            texts[row] = read_text_file(cell) if isinstance(cell, Path) else cell
-            if not isinstance(texts[row], str) or not texts[row].strip():
-                raise ValueError("holds no text")
-        except (ValueError, OSError) as error:
-            causes.setdefault(row, describe(error))
+    table, (texts, causes) = source.table, read_documents(source)
     given = given_splits(source)
     given[list(causes)] = ""
     # Of a few documents, the one held out might be most of the text, so each gives its end instead.
-    cutting = source.split_column is None and len(table) - len(causes) < FEWEST_TO_VALIDATE
+    cutting = not (source.split_column or source.group_column) and len(table) - len(causes) < FEWEST_TO_VALIDATE
     splits = given if cutting else complete_splits(source, settings, given, [None] * len(table), reporter)
-    _report_skips(table, causes, splits, len(causes))
+    report_skips(table, causes, "train" in splits, len(causes))
     rows = _rows_by_split(splits)
     documents = {name: [texts[row] for row in chosen] for name, chosen in rows.items()}
     if cutting:
@@ -91,20 +85,31 @@ def prepare_running_text(source: Source, settings: Settings, reporter: Reporter)
 
     options = settings.fitted_options("text", documents["train"])
     vocabulary = options["vocab"]
-    # Training passages overlap, and each step crops them anew; scored ones share one token, so each id counts once.
-    shapes = {"train": (2 * CONTEXT - 1, CONTEXT), "valid": (CONTEXT, CONTEXT - 1), "test": (CONTEXT, CONTEXT - 1)}
-    characters = [sum(byte & 0xC0 != 0x80 for byte in vocabulary.piece(id)) for id in range(vocabulary.size)]
     return Prepared(
         reader=Reader(source.inputs, {"text": options}),
-        objective=NextToken("text", np.array(characters)),
-        examples={name: list(passages(documents[name], vocabulary, *shapes[name])) for name in SPLITS},
+        objective=NextToken("text", character_counts(vocabulary)),
+        examples={name: list(passages(documents[name], vocabulary, CONTEXT, name == "train")) for name in SPLITS},
         augment=lambda example, rng: Example([crop(example.sets[0], CONTEXT, rng)]),
         rows=rows,
         skipped=sorted(causes),
     )
 
 
-def _without_targets(table: Table, columns: Sequence[TargetColumn]) -> dict[int, str]:
+def read_documents(source: Source) -> tuple[dict[int, str], dict[int, str]]:
+    """Return the text of each row that has some, and the cause for each other row."""
+    causes, texts = dict(source.table.errors), {}
+    for row, cell in enumerate(source.inputs[0].cells(source.table)):
+        try:
+            text = read_text_file(cell) if isinstance(cell, Path) else cell
+            if not isinstance(text, str) or not text.strip():
+                raise ValueError("holds no text")
+            texts[row] = text
+        except (ValueError, OSError) as error:
+            causes.setdefault(row, describe(error))
+    return texts, causes
+
+
+def without_targets(table: Table, columns: Sequence[TargetColumn]) -> dict[int, str]:
     """Return the cause for each row that has no target to learn, or a faulty one."""
     causes = {row: cause for column in columns for row, cause in column.errors.items()} | table.errors
     names, cells = ", ".join(column.name for column in columns), table.column(columns[0].name)
@@ -131,23 +136,28 @@ def _read_inputs(
     return reader, samples, {row: result for row, result in enumerate(results) if isinstance(result, str)}
 
 
-def _strata(column: TargetColumn) -> Sequence[Hashable]:
-    return column.labels if column.task == "classification" else [None] * len(column.labels)
+def _strata(column: TargetColumn, split: str | None) -> Sequence[Hashable]:
+    if column.task == "classification":
+        return column.labels
+    if split != "stratified":
+        return [None] * len(column.labels)
+    ranks = np.array(column.labels, dtype=np.float64).argsort().argsort()
+    return (ranks * _VALUE_STRATA // len(ranks)).tolist()
 
 
 def _rows_by_split(splits: np.ndarray) -> dict[str, list[int]]:
     return {name: np.flatnonzero(splits == name).tolist() for name in SPLITS}
 
 
-def _report_skips(table: Table, causes: Mapping[int, str], splits: np.ndarray, unreadable: int) -> None:
+def report_skips(table: Table, causes: Mapping[int, str], any_left: bool, unreadable: int) -> None:
     def shown(count: int) -> str:
         lines = [table.explain(row, causes[row]) for row in sorted(causes)[:count]]
         return "".join(f"\n  {line}" for line in lines) + f"\n  and {len(causes) - count:,} more" * (
             len(causes) > count
         )
 
-    if "train" not in splits:
-        raise ValueError(f"{table.name}: no {table.unit} is left to train on{shown(_SKIPS_IN_ERROR)}")
+    if not any_left:
+        raise ValueError(f"{table.name}: no {table.unit} is left to use{shown(_SKIPS_IN_ERROR)}")
     if unreadable > max(len(table) / 2, _SKIPS_IN_ERROR):
         cause = f"{unreadable:,} of {len(table):,} inputs cannot be read; are the column and domain right?"
         raise ValueError(cause + shown(_SKIPS_IN_ERROR))

@@ -20,6 +20,7 @@ from polytoken.models.model import Model, Output
 from polytoken.progress import Reporter
 from polytoken.run import storage
 from polytoken.run.arguments import checked
+from polytoken.run.evaluation import evaluate_labelled, evaluate_text
 from polytoken.run.queries import open_query
 from polytoken.run.results import result_columns, summarise, with_own_columns
 from polytoken.tokens import TokenSet
@@ -55,6 +56,18 @@ class Run:
 
         table, summaries, errors = self._apply(x, keep, np.empty((len(self.targets), 2)), workers, quiet)
         return with_own_columns(x, table, result_columns(self.targets, summaries, errors))
+
+    def evaluate(
+        self, data: Any, *, split_column: str | None = None, workers: int | None = None, quiet: bool = True
+    ) -> dict[str, Any]:
+        """Return the `scores` by target on labelled data, and the counts of `examples` and of `skipped` rows.
+
+        `data` is what `fit` takes. Where it has splits, as folders or in `split_column`, only test rows are scored.
+        """
+        reporter = Reporter(quiet)
+        if self.context is not None:
+            return evaluate_text(self.model, self.reader, self.context, data, split_column)
+        return evaluate_labelled(self.model, self.reader, self.targets, data, split_column, workers, reporter)
 
     def embed(self, x: Any, *, workers: int | None = None, quiet: bool = True) -> np.ndarray:
         """Return float32 vectors [rows, D] for what `predict` takes. An unreadable row is NaN, with a warning."""

@@ -14,6 +14,7 @@ from polytoken.run.arguments import checked, plain
 from polytoken.tokenizers.text import load_vocabulary
 from polytoken.training.schedule import Schedule
 
+_SPLIT_KINDS = ("random", "stratified", "scaffold")
 _RECIPE_FIELDS = ("pooling", "label_smoothing", "window")
 # Others lie from 0 to the largest 64-bit integer, and their own classes may ask for more.
 _BOUNDS = {
@@ -31,6 +32,7 @@ class Settings:
     backbone: BackboneConfig
     schedule: Schedule
     augmenting: bool
+    split: str | None  # None for the recipe's way
 
     @property
     def lead(self) -> Recipe:
@@ -83,8 +85,12 @@ def resolve_settings(recipes: Mapping[str, Recipe], preset: str | None, changes:
     for_backbone, for_schedule = take(BackboneConfig, backbone_names), take(Schedule, schedule_names)
     for_recipe = take(Recipe, _RECIPE_FIELDS)
     augmenting = checked("augment", left.pop("augment", True), bool)
+    if (split := left.pop("split", None)) not in (None, *_SPLIT_KINDS):
+        raise ValueError(f"unknown split {split!r}; choose from {', '.join(_SPLIT_KINDS)}, or name a group column")
+    if split == "scaffold" and next(iter(recipes)) != "molecule":
+        raise ValueError("a scaffold split needs molecules as the first input")
     if left:
-        names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment"}.union(*known.values())
+        names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment", "split"}.union(*known.values())
         raise OptionError(f"unknown setting {next(iter(left))!r}; choose from {', '.join(sorted(names))}")
 
     recipes = {domain: replace(recipe, **for_recipe) for domain, recipe in recipes.items()}
@@ -94,4 +100,6 @@ def resolve_settings(recipes: Mapping[str, Recipe], preset: str | None, changes:
     # Recipes are tuned at the width of `tiny`; wider layers need smaller steps.
     rate = lead.schedule.learning_rate * min(1, PRESETS["tiny"].width / backbone.width)
     schedule = replace(lead.schedule, **{"learning_rate": rate, **for_schedule})
-    return Settings(recipes=recipes, options=options, backbone=backbone, schedule=schedule, augmenting=augmenting)
+    return Settings(
+        recipes=recipes, options=options, backbone=backbone, schedule=schedule, augmenting=augmenting, split=split
+    )

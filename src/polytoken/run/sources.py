@@ -22,6 +22,7 @@ class Source:
     inputs: tuple[Input, ...]
     targets: Sequence[str] = ()
     split_column: str | None = None
+    group_column: str | None = None
 
 
 def open_source(
@@ -31,6 +32,7 @@ def open_source(
     domain: str | None = None,
     targets: Sequence[str] = (),
     split_column: str | None = None,
+    group_column: str | None = None,
     labelled: bool = True,
 ) -> Source:
     if (inputs is None) == (domain is None):
@@ -39,13 +41,13 @@ def open_source(
     if path is not None:
         path.stat()  # a missing file is the likeliest mistake
         if path.is_dir() or (domain is not None and not labelled):
-            if domain is None or len(targets) > 1 or split_column is not None:
+            if domain is None or len(targets) > 1 or split_column or group_column:
                 raise ValueError(f"{data} is not a table, so it has no columns to name: give only its domain")
             return _open_classes(path, domain, *targets) if labelled else _open_texts(path)
     if labelled and not targets:
         raise ValueError("name the target: the column to predict")
 
-    table = read_table(data, [*(inputs or ()), *targets, *filter(None, [split_column])])
+    table = read_table(data, [*(inputs or ()), *targets, *filter(None, [split_column, group_column])])
     if inputs is None:
         if table.structure is None or domain != "molecule":
             raise ValueError(f"{table.name} is a table: name the input column with its domain, not the domain alone")
@@ -54,7 +56,7 @@ def open_source(
     if len(set(names)) < len(names):
         raise ValueError("a column may be named once, as an input or as a target")
     specs = tuple(_column_input(table, *named) for named in inputs.items())
-    return Source(table=table, inputs=specs, targets=targets, split_column=split_column)
+    return Source(table=table, inputs=specs, targets=targets, split_column=split_column, group_column=group_column)
 
 
 def _column_input(table: Table, column: str, domain: str) -> Input:

@@ -1,18 +1,20 @@
 """A source's splits: those that the user gave, and the rest drawn so that no input lies on two sides."""
 
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from polytoken.datasets.splits import FEWEST_TO_VALIDATE, HELD_OUT_SHARE, hold_out, read_splits
+from polytoken.datasets.tables.table import is_empty, name_key
 from polytoken.progress import Reporter
 from polytoken.recipes.recipe import same_content
 from polytoken.run.settings import Settings
 from polytoken.run.sources import Source
 from polytoken.tokenizers.molecule import identity
 
-_Key = Callable[[object], Hashable]
+_Keyed = tuple[Callable[[Any], Hashable], list[Any]]  # a column's cells, and what gives each its key
 
 
 def given_splits(source: Source) -> np.ndarray:
@@ -32,23 +34,57 @@ def complete_splits(
     if not wanted:
         return given
 
-    def draw(keys: Sequence[_Key]) -> np.ndarray:
-        return hold_out(given, wanted, _groups(source, rows, keys, reporter), strata, settings.schedule.seed)
+    def draw(columns: Sequence[_Keyed]) -> np.ndarray:
+        groups = _groups(columns, rows, reporter, "Splitting")
+        return hold_out(
+            given, wanted, groups, [None] * len(given) if settings.split == "random" else strata, settings.schedule.seed
+        )
 
     def smallest(splits: np.ndarray) -> int:
         return min(int((splits == name).sum()) for name in wanted)
 
-    splits = draw([settings.lead.group])
+    if source.group_column is not None:
+        return draw([(name_key, _group_cells(source, source.group_column, rows))])
+    copies = _copy_keys(source)
+    if settings.split in ("random", "stratified"):
+        return draw(copies)
+    splits = draw([(settings.lead.group, copies[0][1])])
     # A few large groups, as in one chemical series, cannot fill a split or would leave a class out of it.
-    copies: list[_Key] = [identity if spec.domain == "molecule" else same_content for spec in source.inputs]
-    if copies != [settings.lead.group] and (
-        smallest(splits) < int(len(rows) * HELD_OUT_SHARE) / 2 or _one_sided(splits, wanted, strata)
-    ):
+    may_be_finer = settings.split is None and [key for key, _ in copies] != [settings.lead.group]
+    if may_be_finer and (smallest(splits) < int(len(rows) * HELD_OUT_SHARE) / 2 or _one_sided(splits, wanted, strata)):
         finer = draw(copies)
         if smallest(finer) > smallest(splits):
             reporter.say(f"{source.inputs[0].column} has too few groups to hold some out; only copies stay together")
             return finer
     return splits
+
+
+def find_copies(source: Source, rows: Mapping[str, Sequence[int]], reporter: Reporter) -> dict[str, list[int]]:
+    """Return the held-out rows whose input also trains, which flatter a score, and say how many there are."""
+    if source.split_column is None and source.group_column is None:  # a drawn split keeps copies together
+        return {"valid": [], "test": []}
+    keys = _groups(_copy_keys(source), [row for split in rows.values() for row in split], reporter, "Finding copies")
+    trained = {keys[row] for row in rows["train"] if row in keys}
+    copies = {name: [row for row in rows[name] if keys.get(row) in trained] for name in ("valid", "test")}
+    for name, found in copies.items():
+        if found:
+            first = source.table.where(found[0])
+            reporter.say(f"{len(found):,} of {len(rows[name]):,} {name} inputs are also in train; the first is {first}")
+    return copies
+
+
+def _copy_keys(source: Source) -> list[_Keyed]:
+    return [
+        (identity if spec.domain == "molecule" else same_content, spec.cells(source.table)) for spec in source.inputs
+    ]
+
+
+def _group_cells(source: Source, column: str, rows: Sequence[int]) -> list[Any]:
+    cells = source.table.column(column)
+    for row in rows:
+        if is_empty(cells[row]):
+            raise ValueError(f"{source.table.where(row)}: {column} is empty, so the row has no group")
+    return cells
 
 
 def _one_sided(splits: np.ndarray, names: Sequence[str], strata: Sequence[Hashable]) -> bool:
@@ -57,12 +93,11 @@ def _one_sided(splits: np.ndarray, names: Sequence[str], strata: Sequence[Hashab
     return len(train) > 1 and min(map(len, held)) < 2
 
 
-def _groups(source: Source, rows: Sequence[int], keys: Sequence[_Key], reporter: Reporter) -> dict[int, Hashable]:
-    """Return each readable row's group, from one key for each of the first inputs."""
-    columns = [(key, spec.cells(source.table)) for key, spec in zip(keys, source.inputs, strict=False)]
+def _groups(columns: Sequence[_Keyed], rows: Sequence[int], reporter: Reporter, title: str) -> dict[int, Hashable]:
+    """Return each readable row's group, from one key for each of `columns`."""
     groups: dict[int, Hashable] = {}
     with warnings.catch_warnings(action="ignore"):  # whatever is wrong with a row is reported when it is tokenized
-        for row in reporter.track(rows, "Splitting", len(rows)):
+        for row in reporter.track(rows, title, len(rows)):
             try:
                 groups[row] = tuple(key(cells[row]) for key, cells in columns)
             except (ValueError, OSError):

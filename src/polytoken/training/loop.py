@@ -1,30 +1,30 @@
 """The one training loop."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.lr_scheduler import LambdaLR
 
-from polytoken.batch import pack
 from polytoken.datasets.examples import Example
 from polytoken.datasets.sampling import batches, shuffled_epochs
-from polytoken.kernels.dispatch import uses_triton
 from polytoken.models.model import Model
 from polytoken.progress import QUIET, Reporter
-from polytoken.training.acceleration import autocast, choose_precision, training_twin
+from polytoken.training.checkpoints import Checkpoint
 from polytoken.training.metrics import format_metrics
 from polytoken.training.objectives import Objective, Scores
-from polytoken.training.optimizers import create_optimizers
-from polytoken.training.schedule import Schedule, pace
+from polytoken.training.schedule import Schedule
+from polytoken.training.stepping import Stepper
 
-_CHECKS = 10  # validations in a run; the host waits for the device only then
-_STEPS_WORTH_COMPILING = 2000
+_CHECKS = 10  # validations in a run; the host waits for the device only then, and to save
+_SECONDS_BETWEEN_SAVES = 120.0
+_TRIAL_SHARE, _LONGEST_TRIAL_SECONDS = 0.02, 10.0  # of a time budget, spent on timing steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,89 +47,134 @@ class Job:
         return sum(len(self.augment(example, rng)) for example in some) * len(self.train) // len(some)
 
 
-class Stepper:
-    """Takes optimiser steps. Nothing in one waits for the device."""
+@dataclass(kw_only=True)
+class _Progress:
+    """What the loop carries from step to step."""
 
-    def __init__(self, model: Model, schedule: Schedule, steps: int, batch_tokens: int) -> None:
-        device = model.device
-        self.precision = choose_precision(schedule.precision, device)
-        worth_compiling = uses_triton(device) and steps >= _STEPS_WORTH_COMPILING
-        compile = worth_compiling if schedule.compile is None else schedule.compile
-        self.model = training_twin(model, self.precision, compile, batch_tokens)
-        self.weights = list(model.parameters())
-        dtype = torch.bfloat16 if choose_precision("auto", device) == "bf16" else torch.float32
-        self.optimizers = create_optimizers(model, schedule, dtype)
-        self.schedulers = [LambdaLR(optimizer, lambda step: pace(step, steps)) for optimizer in self.optimizers]
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
+    steps: int
+    step: int = 0
+    seconds: float = 0.0
+    losses: list[Tensor] = field(default_factory=list)  # since the last validation
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best_shortfall: float = math.inf
+    best_step: int | None = None
+    best_weights: dict[str, Tensor] | None = None
 
-    def step(self, objectives: Sequence[Objective], groups: Sequence[Sequence[Example]]) -> Tensor:
-        """Learn from one group of examples for each objective, all in one batch. Returns the loss."""
-        model = self.model
-        batch = pack([example.sets for group in groups for example in group])
-        ends = np.cumsum([len(group) for group in groups]).tolist()
-        with autocast(self.precision, model.device):
-            out = model(batch)
-            losses = [
-                objective.loss(model, out.select(end - len(group), end), group)
-                for objective, group, end in zip(objectives, groups, ends, strict=True)
-            ]
-        loss = torch.stack(losses).mean()
-        self.scaler.scale(loss).backward()
-        for optimizer in self.optimizers:
-            self.scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
-        for optimizer, scheduler in zip(self.optimizers, self.schedulers, strict=True):
-            self.scaler.step(optimizer)
-            optimizer.zero_grad()
-            scheduler.step()
-        self.scaler.update()
-        return loss.detach()
+    @property
+    def checks_since_best(self) -> int:
+        return sum(check["step"] > (self.best_step or self.step) for check in self.history)
 
 
-def train(model: Model, jobs: Sequence[Job], schedule: Schedule, reporter: Reporter = QUIET) -> dict[str, Any]:
-    """Train `model` in place, leave it with the weights that validated best, and return a record of the run."""
+def train(
+    model: Model,
+    jobs: Sequence[Job],
+    schedule: Schedule,
+    reporter: Reporter = QUIET,
+    checkpoint: Checkpoint | None = None,
+) -> dict[str, Any]:
+    """Train `model` in place, leave it with the weights that validated best, and return a record of the run.
+
+    With a `checkpoint`, the run is saved there as it goes, and continues from what is already there.
+    """
     start = time.perf_counter()
     sizes = [(len(job.train), job.epoch_tokens()) for job in jobs]
-    steps = max(schedule.count_steps(*size) for size in sizes)
     batch_tokens = sum(min(schedule.batch_tokens, schedule.batch_size * tokens // count) for count, tokens in sizes)
+    saved = checkpoint.load() if checkpoint else None
+    if saved:
+        progress = _Progress(**saved["progress"])
+    elif schedule.minutes:
+        progress = _Progress(steps=_steps_within(60 * schedule.minutes, model, jobs, schedule, batch_tokens))
+    else:
+        progress = _Progress(steps=max(schedule.count_steps(*size) for size in sizes))
+    steps, start = progress.steps, start - progress.seconds
     stepper = Stepper(model, schedule, steps, batch_tokens)
     weights = sum(weight.numel() for weight in model.parameters())
     reporter.say(f"Training {weights:,} weights for {steps:,} steps on {model.device} in {stepper.precision}")
+    if saved:
+        stepper.restore(saved["stepper"])
+        progress.losses = [loss.to(model.device) for loss in progress.losses]
+        reporter.say(f"Resuming after step {progress.step:,}")
 
-    objectives, streams = [job.objective for job in jobs], [job.stream(schedule) for job in jobs]
+    def save() -> None:
+        _check_finite(progress, model)  # so that the last good checkpoint stays
+        progress.seconds = time.perf_counter() - start
+        if checkpoint:
+            checkpoint.save({"seconds": progress.seconds, "progress": vars(progress), "stepper": stepper.state()})
+
+    if schedule.minutes and not saved:
+        save()  # the step count came from a timing, which would not repeat
+    # Batches depend only on the seed, so drawing the earlier ones again finds the place.
+    groups = islice(_groups(jobs, schedule), progress.step, None)
+    objectives = [job.objective for job in jobs]
     checks = {math.ceil(steps * check / _CHECKS) for check in range(1, _CHECKS + 1)}
-    history: list[dict[str, Any]] = []
-    losses: list[Tensor] = []
-    best_shortfall, best_step, best_weights = math.inf, steps, None
-    for step in reporter.track(range(1, steps + 1), "Training", steps):
-        losses.append(stepper.step(objectives, [next(stream) for stream in streams]))
-        if step not in checks:
-            continue
-        loss = _mean_loss(losses, step)
-        losses.clear()
-        scores, shortfall = _validate(model, jobs)
-        history.append({"step": step, "loss": loss, "valid": scores})
-        shown = "".join(f"  valid {name}: {format_metrics(metrics)}" for name, metrics in scores.items())
-        reporter.say(f"step {step:>{len(str(steps))}}  loss {loss:.4f}{shown}")
-        if scores and shortfall <= best_shortfall:
-            best_shortfall, best_step = shortfall, step
-            best_weights = {name: weight.clone() for name, weight in model.state_dict().items()}
-    if best_weights is not None:
-        model.load_state_dict(best_weights)
+    for _ in reporter.track(range(progress.step, steps), "Training", steps - progress.step):
+        if progress.checks_since_best == schedule.patience:
+            reporter.say(f"Stopped early: nothing validated better after step {progress.best_step:,}")
+            break
+        progress.losses.append(stepper.step(objectives, next(groups)))
+        progress.step += 1
+        if progress.step in checks:
+            _check_finite(progress, model)
+            _validate(model, jobs, progress, reporter)
+        if progress.step in checks or time.perf_counter() - start > progress.seconds + _SECONDS_BETWEEN_SAVES:
+            save()
+
+    if progress.best_weights is not None:
+        model.load_state_dict(progress.best_weights)
     model.eval()
-    record = {"steps": steps, "kept_step": best_step, "precision": stepper.precision, "device": model.device.type}
-    return record | {"seconds": time.perf_counter() - start, "history": history}
+    return {
+        "steps": progress.step,
+        "kept_step": progress.best_step or progress.step,
+        "precision": stepper.precision,
+        "device": model.device.type,
+        "seconds": time.perf_counter() - start,
+        "history": progress.history,
+    }
 
 
-def _mean_loss(losses: list[Tensor], step: int) -> float:
-    values = torch.stack(losses).cpu()
-    if not values.isfinite().all():
-        first = step - len(values) + 1 + int(values.isfinite().int().argmin())
-        raise ValueError(f"the loss is not finite at step {first}: lower learning_rate, or look for extreme inputs")
-    return float(values.mean())
+def _groups(jobs: Sequence[Job], schedule: Schedule) -> Iterator[Sequence[list[Example]]]:
+    return zip(*(job.stream(schedule) for job in jobs), strict=True)
 
 
-def _validate(model: Model, jobs: Sequence[Job]) -> tuple[Scores, float]:
+def _steps_within(seconds: float, model: Model, jobs: Sequence[Job], schedule: Schedule, batch_tokens: int) -> int:
+    """Return the steps that fit in `seconds` beside the validations, by timing both on a copy of the model."""
+    start = time.perf_counter()
+    with torch.random.fork_rng(devices=[model.device] if model.device.type == "cuda" else []):
+        spare = copy.deepcopy(model)
+        stepper = Stepper(spare, replace(schedule, compile=False), 10**9, batch_tokens)
+        objectives, groups, times = [job.objective for job in jobs], _groups(jobs, schedule), [time.perf_counter()]
+        while len(times) < 4 or times[-1] - times[1] < min(_TRIAL_SHARE * seconds, _LONGEST_TRIAL_SECONDS):
+            stepper.step(objectives, next(groups)).cpu()
+            times.append(time.perf_counter())
+    _score(spare, jobs)
+    now = time.perf_counter()
+    left = seconds - (now - start) - _CHECKS * (now - times[-1])
+    return max(1, int(left / np.diff(times)[len(times) // 2 :].mean()))  # the first steps warm caches
+
+
+def _check_finite(progress: _Progress, model: Model) -> None:
+    finite = torch.stack(progress.losses).isfinite().tolist() if progress.losses else []
+    if not all(finite):
+        what = f"the loss is not finite at step {progress.step - len(finite) + 1 + finite.index(False)}"
+    elif not torch.stack([weight.isfinite().all() for weight in model.parameters()]).all():
+        what = f"the weights are not finite after step {progress.step}"
+    else:
+        return
+    raise ValueError(f"{what}: lower learning_rate, or look for extreme inputs")
+
+
+def _score(model: Model, jobs: Sequence[Job]) -> tuple[Scores, float]:
     scored = [(job.objective, job.objective.score(model, job.valid)) for job in jobs if job.valid]
     merged = {name: metrics for _, scores in scored for name, metrics in scores.items()}
     return merged, sum(objective.shortfall(scores) for objective, scores in scored)
+
+
+def _validate(model: Model, jobs: Sequence[Job], progress: _Progress, reporter: Reporter) -> None:
+    loss, (scores, shortfall) = float(torch.stack(progress.losses).mean()), _score(model, jobs)
+    progress.losses = []
+    progress.history.append({"step": progress.step, "loss": loss, "valid": scores})
+    shown = "".join(f"  valid {name}: {format_metrics(metrics)}" for name, metrics in scores.items())
+    reporter.say(f"step {progress.step:>{len(str(progress.steps))}}  loss {loss:.4f}{shown}")
+    if scores and shortfall <= progress.best_shortfall:
+        progress.best_shortfall, progress.best_step = shortfall, progress.step
+        progress.best_weights = {name: weight.clone() for name, weight in model.state_dict().items()}

@@ -3,12 +3,16 @@
 import math
 from dataclasses import dataclass
 
+_LENGTHS = ("steps", "epochs", "minutes")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    # The length is `steps`, or else `epochs`, or else as many epochs as `token_budget` buys, from 1 to `most_epochs`.
+    # The length is one of these three, or else as many epochs as `token_budget` buys, from 1 to `most_epochs`.
     steps: int | None = None
     epochs: float | None = None
+    minutes: float | None = None
+    patience: int | None = None  # stop after this many validations with no gain
     token_budget: int = 3_000_000
     most_epochs: int = 100
     batch_size: int = 32
@@ -20,12 +24,19 @@ class Schedule:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("steps", "epochs", "token_budget", "most_epochs", "batch_size", "batch_tokens", "learning_rate"):
-            value = getattr(self, name)
-            kind = int | float if name in ("epochs", "token_budget", "learning_rate") else int
-            unset = value is None and name in ("steps", "epochs")
-            if not unset and not (isinstance(value, kind) and 0 < value < math.inf):
-                raise ValueError(f"{name} must be a positive {'whole ' * (kind is int)}number, not {value!r}")
+        for name in (
+            *_LENGTHS,
+            "patience",
+            "token_budget",
+            "most_epochs",
+            "batch_size",
+            "batch_tokens",
+            "learning_rate",
+        ):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise ValueError(f"{name} must be a positive number, not {value!r}")
+        if len(given := [name for name in _LENGTHS if getattr(self, name) is not None]) > 1:
+            raise ValueError(f"give either {given[0]} or {given[1]}")
         if not isinstance(self.seed, int) or self.seed < 0:
             raise ValueError(f"seed must be a whole number from 0 up, not {self.seed!r}")
 

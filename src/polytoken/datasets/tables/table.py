@@ -5,7 +5,7 @@ import reprlib
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,15 @@ class Table:
         """Return `cause` after the row's place, unless it starts with that already."""
         place = f"{self.where(index)}: "
         return place + cause.removeprefix(place)
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        """Return those rows, each still named by its place in the source."""
+        return replace(
+            self,
+            columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
+            errors={index: self.errors[row] for index, row in enumerate(rows) if row in self.errors},
+            places=[row + 1 if self.places is None else self.places[row] for row in rows],
+        )
 
     def has(self, name: str) -> bool:
         return bool(self._matches(name))
