@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -93,7 +94,7 @@ def pack(samples: Iterable[Sample], *, shared_frame: bool = False) -> Batch:
     sets: list[TokenSet] = []
     owners: list[int] = []
     for index, sample in enumerate(samples):
-        members = list(sample) if isinstance(sample, list | tuple) else [sample]
+        members: list[Any] = list(sample) if isinstance(sample, list | tuple) else [sample]
         if not members or not all(isinstance(member, TokenSet) for member in members):
             raise ValueError(f"sample {index} is not a TokenSet or a non-empty list of them")
         sets += members

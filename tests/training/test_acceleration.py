@@ -17,10 +17,10 @@ from polytoken.layers.config import BackboneConfig
 from polytoken.models.model import Model, ModelConfig
 from polytoken.profiling.stand_ins import stand_in
 from polytoken.registry import get_domain
-from polytoken.training.stepping import Stepper
 from polytoken.training.acceleration import choose_device, choose_precision, training_twin
 from polytoken.training.objectives import NextToken, Supervised
 from polytoken.training.schedule import Schedule
+from polytoken.training.stepping import Stepper
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy, on far places
 
