@@ -266,3 +266,46 @@ def test_real_molecules_do_not_depend_on_spelling(shared):
             (other,) = Chem.MolToRandomSmilesVect(Chem.MolFromSmiles(row["smiles"]), 1, randomSeed=1)
             assert content(other) == content(row["smiles"])
             assert scaffold(other) == MurckoScaffoldSmiles(row["smiles"])
+
+
+def test_descriptors_come_before_the_radial_features():
+    flat = pt.tokenize("molecule", "CCO", descriptors=True, coords=False)
+    assert flat.features.shape == (3, 10) and (flat.features == flat.features[0]).all()
+    # Ethanol: Crippen logP -0.0014, polar surface 20.23, 3 heavy atoms, no rotatable bond and one donor.
+    scaled = 2 * np.sinh(flat.features[0, [0, 2, 4, 5, 6]].numpy() / 2)
+    np.testing.assert_allclose(scaled, [-2.5014 / 2, -29.77 / 60, -1, -0.6, 0], atol=1e-5)
+    for options in ({}, {"conformer": True}, {"conformer": True, "hydrogens": True, "unit": "bond"}):
+        full, plain = (pt.tokenize("molecule", "CCO", descriptors=on, **options) for on in (True, False))
+        assert (full.features[:, :10] == flat.features[0]).all()
+        assert torch.equal(full.features[:, 10:], plain.features if options else torch.zeros(3, 320))
+
+
+@pytest.mark.parametrize(
+    "smiles",
+    [
+        "CC(=O)Nc1ccc(O)cc1",
+        "c1cc[nH]c1",
+        "C[NH3+].[Cl-]",
+        "[H][H]",
+        "[H+]",
+        "[2H]OC",
+        "*CC",
+        "N->[Pt](Cl)Cl",
+        "C" * 900,
+    ],
+)
+def test_descriptors_are_bounded_and_ignore_the_spelling(smiles):
+    mol = Chem.MolFromSmiles(smiles)
+    forms = [smiles, Chem.AddHs(mol), Chem.MolToSmiles(mol, kekuleSmiles=True), *Chem.MolToRandomSmilesVect(mol, 2, 1)]
+    rows = torch.stack([pt.tokenize("molecule", x, descriptors=True, coords=False).features[0] for x in forms])
+    torch.testing.assert_close(rows, rows[:1].expand_as(rows))
+    assert rows.abs().max() < 12
+
+
+def test_coords_may_be_ignored():
+    mol = Chem.AddHs(Chem.MolFromSmiles("CCO"))
+    rdDistGeom.EmbedMolecule(mol, randomSeed=0)
+    assert pt.tokenize("molecule", mol).coords is not None
+    assert pt.tokenize("molecule", mol, coords=False) == pt.tokenize("molecule", "CCO")
+    with pytest.raises(ValueError, match="coords=False"):
+        pt.tokenize("molecule", "CCO", coords=False, conformer=True)

@@ -1,9 +1,13 @@
 """Properties of molecules."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from polytoken.recipes.recipe import Recipe
+from polytoken.registry import Options, try_tokenize
 from polytoken.tokenizers.molecule import identity, scaffold
+from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
 
 
@@ -12,7 +16,18 @@ def _series(x: Any) -> str:
     return scaffold(x) or identity(x)
 
 
+def _coords_if_trained(inputs: Sequence[Any], options: Options) -> Options:
+    """With no 3D structure to learn from, ignore them later too: a 3D file then gets its SMILES' answer."""
+    # A SMILES has coordinates only in an extension between bars.
+    candidates = (x for x in inputs if not isinstance(x, str) or "\n" in x.strip() or "|" in x)
+    with warnings.catch_warnings(action="ignore"):  # each row is reported when it is tokenized for training
+        placed = (isinstance(t, TokenSet) and t.coords is not None for t in try_tokenize("molecule", candidates, {}))
+        return {} if options["conformer"] or any(placed) else {"coords": False}
+
+
 RECIPE = Recipe(
+    options={"descriptors": True},
+    learn_options=_coords_if_trained,
     group=_series,
     pooling="sum",
     backbone={"dropout": 0.1},

@@ -47,8 +47,8 @@ def crop(tokens: TokenSet, length: int, rng: np.random.Generator) -> TokenSet:
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     options: Options = field(default_factory=dict)  # for the tokenizer
-    # Learns the option `vocab` from the training inputs and the other options.
-    vocabulary: Callable[[Sequence[Any], Options], Any] | None = None
+    # Returns the options that it settles from the training inputs and the other options, such as a vocabulary.
+    learn_options: Callable[[Sequence[Any], Options], Options] = lambda inputs, options: {}
     group: Callable[[Any], Hashable] = same_content  # inputs with one key stay on one side of a split
     augment: Callable[[TokenSet, np.random.Generator], TokenSet] = lambda tokens, rng: tokens
     window: int | None = None  # in place of the domain's

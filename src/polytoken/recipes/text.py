@@ -1,6 +1,6 @@
 """Classes and values of texts, and language modelling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import torch
 
 from polytoken.recipes.recipe import Recipe, crop
 from polytoken.registry import Options
-from polytoken.tokenizers.text import Vocabulary, train_vocabulary
+from polytoken.tokenizers.text import load_vocabulary, train_vocabulary
 from polytoken.tokenizers.text.tokenizer import read_text_file
 from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
@@ -20,18 +20,22 @@ _LONGEST = 512
 _DROPPED_SHARE = 0.1
 
 
-def small_vocabulary(texts: Sequence[str]) -> Vocabulary:
-    """Learn few enough pieces that each is seen often: the count grows with the root of the corpus."""
-    size = int(np.clip(2 * sum(map(len, texts)) ** 0.5, 512, 16_384))
-    return train_vocabulary([*texts, " "], size)
-
-
-def _vocabulary(inputs: Sequence[Any], options: Options) -> Vocabulary:
+def vocabulary_option(options: Options, read: Callable[[Any], list[str]], inputs: Sequence[Any]) -> Options:
+    """Return the vocabulary that `options` names, or else one learnt from the texts that `read` finds in `inputs`."""
+    if options["vocab"] is not None:
+        return {"vocab": load_vocabulary(options["vocab"])}
     texts = []
     for x in inputs:
         with suppress(ValueError, OSError):  # reported with its row when it is tokenized
-            texts.append(read_text_file(x) if isinstance(x, Path) else x)
-    return small_vocabulary([text for text in texts if isinstance(text, str)])
+            texts += read(x)
+    # Few enough pieces that each is seen often: their count grows with the root of the corpus.
+    size = int(np.clip(2 * sum(map(len, texts)) ** 0.5, 512, 16_384))
+    return {"vocab": train_vocabulary([*texts, " "], size)}
+
+
+def _vocabulary(inputs: Sequence[Any], options: Options) -> Options:
+    texts = [x for x in inputs if isinstance(x, str | Path)]
+    return vocabulary_option(options, lambda x: [read_text_file(x) if isinstance(x, Path) else x], texts)
 
 
 def _drop_tokens(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:
@@ -41,7 +45,7 @@ def _drop_tokens(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:
 
 
 RECIPE = Recipe(
-    vocabulary=_vocabulary,
+    learn_options=_vocabulary,
     augment=_drop_tokens,
     window=_LONGEST // 2,
     size={"depth": 2},
@@ -51,7 +55,7 @@ RECIPE = Recipe(
 )
 
 NEXT_TOKEN_RECIPE = Recipe(
-    vocabulary=_vocabulary,
+    learn_options=_vocabulary,
     size={"depth": 3},
     backbone={"dropout": 0.1},
     schedule=Schedule(

@@ -11,7 +11,6 @@ from polytoken.layers.config import PRESETS, BackboneConfig, get_preset
 from polytoken.recipes import Recipe
 from polytoken.registry import Layout, OptionError, Options, get_domain
 from polytoken.run.arguments import checked, plain
-from polytoken.tokenizers.text import load_vocabulary
 from polytoken.training.schedule import Schedule
 
 _SPLIT_KINDS = ("random", "stratified", "scaffold")
@@ -39,12 +38,8 @@ class Settings:
         return next(iter(self.recipes.values()))
 
     def fitted_options(self, domain: str, train_inputs: Sequence[Any]) -> dict[str, Any]:
-        """Return the domain's options with the vocabulary itself in place of its name, learnt here if none is named."""
-        options, learn = dict(self.options[domain]), self.recipes[domain].vocabulary
-        if learn is not None:
-            named = options["vocab"]
-            options["vocab"] = learn(train_inputs, options) if named is None else load_vocabulary(named)
-        return options
+        options = self.options[domain]
+        return {**options, **self.recipes[domain].learn_options(train_inputs, options)}
 
     def layouts(self, reader: Reader) -> dict[str, Layout]:
         layouts = {}

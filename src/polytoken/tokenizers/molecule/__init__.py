@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from polytoken.registry import register
@@ -16,27 +17,40 @@ __all__ = ["identity", "molecule", "scaffold"]
     "molecule",
     suffixes=(".sdf", ".sd", ".mol", ".mol2", ".xyz", ".smi", ".smiles", ".cxsmiles", ".inchi"),
     id_sizes=lambda options: tuple(tables.fields(options["unit"]).values()),
-    feature_shape=(tables.NEIGHBOUR_CLASSES * tables.GAUSSIANS,),
+    feature_shape=lambda options: tables.feature_shape(options["descriptors"], options["coords"]),
     relations=lambda options: tuple(tables.relations(options["unit"])),
     nearness=lambda options: tuple(tables.relations(options["unit"]).values()),
     unit=1.5,
 )
 def molecule(
-    x: Any, *, hydrogens: bool = False, conformer: bool = False, unit: str = "atom", symmetry: str = "rigid"
+    x: Any,
+    *,
+    hydrogens: bool = False,
+    coords: bool = True,
+    conformer: bool = False,
+    descriptors: bool = False,
+    unit: str = "atom",
+    symmetry: str = "rigid",
 ) -> TokenSet:
     """Tokenize a SMILES, an InChI, a mol block, a MOL2 or XYZ record, a `Path` to one, or an RDKit molecule.
 
     Args:
         hydrogens: Make each hydrogen a token; otherwise it is counted on the atom that it is bonded to.
+        coords: Use 3D coordinates where the input has them.
         conformer: Generate seeded 3D coordinates where the input has none.
+        descriptors: Give every token ten properties of the whole molecule, such as its computed logP.
         unit: "atom" or "bond".
         symmetry: Only "rigid": nothing that a model reads changes when the molecule is turned or moved.
     """
     from rdkit.rdBase import BlockLogs
 
     from polytoken.tokenizers.molecule import geometry, graph, reading, relations, stereo
+    from polytoken.tokenizers.molecule.descriptors import whole_molecule
 
     hydrogens, conformer = flag("hydrogens", hydrogens), flag("conformer", conformer)
+    coords, descriptors = flag("coords", coords), flag("descriptors", descriptors)
+    if conformer and not coords:
+        raise ValueError("a conformer would be thrown away with coords=False")
     choice("unit", unit, tables.UNITS)
     choice("symmetry", symmetry, ("rigid",))
 
@@ -45,9 +59,10 @@ def molecule(
         marks = (
             stereo.label(mol, graph.atoms_of(mol), graph.bonds_of(mol)) if reading.may_have_stereo(x) else stereo.NONE
         )
+        overall = whole_molecule(mol) if descriptors else None
         mol, xyz = geometry.place(mol, hydrogens=hydrogens, conformer=conformer)
         atoms = graph.describe(mol, marks, hydrogens=hydrogens)
-    features = None
+    xyz, features = xyz if coords else None, None
     if xyz is not None:
         xyz = xyz[atoms.source]
         features = geometry.radial_features(xyz, atoms.ids[:, 0])
@@ -61,6 +76,9 @@ def molecule(
         edges, kinds = relations.between_bonds(atoms, ends)
         if xyz is not None and features is not None:
             xyz, features = xyz[ends].mean(1), features[ends].mean(1)
+    if overall is not None:
+        radial = np.zeros((len(ids), *(tables.feature_shape(False, coords) or (0,)))) if features is None else features
+        features = np.hstack([np.tile(overall, (len(ids), 1)), radial], dtype=np.float32)
 
     return TokenSet(
         domain="molecule",

@@ -55,3 +55,23 @@ def fields(unit: str) -> dict[str, int]:
 
 def relations(unit: str) -> dict[str, float]:
     return ATOM_RELATIONS if unit == "atom" else BOND_RELATIONS
+
+
+# Each one's typical value and spread among small organic molecules, in the order of their columns.
+DESCRIPTORS = {
+    "logP": (2.5, 2.0),
+    "refractivity": (70, 50),
+    "polar surface": (50, 60),
+    "mass": (250, 200),
+    "heavy atoms": (18, 15),
+    "rotatable bonds": (3, 5),
+    "donors": (1, 3),
+    "acceptors": (3, 4),
+    "sp3 share": (0.4, 0.7),
+    "aromatic share": (0.4, 0.7),
+}
+
+
+def feature_shape(descriptors: bool, coords: bool) -> tuple[int] | None:
+    width = len(DESCRIPTORS) * bool(descriptors) + NEIGHBOUR_CLASSES * GAUSSIANS * bool(coords)
+    return (width,) if width else None
