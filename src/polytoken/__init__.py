@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from polytoken.batch import Batch, pack
     from polytoken.models.model import create_model
     from polytoken.registry import domains, register, tokenize, tokenize_many
-    from polytoken.run import Run, fit, load
+    from polytoken.run import Run, fit, fit_joint, load
     from polytoken.tokenizers.text import Vocabulary, train_vocabulary
     from polytoken.tokens import TokenSet
 
@@ -19,6 +19,7 @@ __all__ = [
     "create_model",
     "domains",
     "fit",
+    "fit_joint",
     "load",
     "pack",
     "register",
@@ -32,7 +33,7 @@ _HOMES = {
     "batch": ("Batch", "pack"),
     "models.model": ("create_model",),
     "registry": ("domains", "register", "tokenize", "tokenize_many"),
-    "run": ("Run", "fit", "load"),
+    "run": ("Run", "fit", "fit_joint", "load"),
     "tokenizers.text": ("Vocabulary", "train_vocabulary"),
     "tokens": ("TokenSet",),
 }

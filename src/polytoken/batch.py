@@ -71,6 +71,7 @@ class Structure:
 class Batch:
     contents: dict[str, Content]
     structure: Structure
+    hidden: np.ndarray | None = None  # [T] the tokens whose content a model is not shown
 
     def __len__(self) -> int:
         return len(self.structure.sample_lengths)
@@ -80,7 +81,7 @@ class Batch:
 
     def to(self, device: torch.device | str) -> "Batch":
         """Move the content ahead of time. A model also takes a batch that was not moved."""
-        return Batch({name: content.to(device) for name, content in self.contents.items()}, self.structure)
+        return replace(self, contents={name: content.to(device) for name, content in self.contents.items()})
 
 
 def pack(samples: Iterable[Sample], *, shared_frame: bool = False) -> Batch:

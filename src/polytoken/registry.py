@@ -18,7 +18,8 @@ Options = Mapping[str, Any]
 _Tokenizer = TypeVar("_Tokenizer", bound=Callable[..., TokenSet])
 
 # Each registers itself when imported, as a plug-in of the entry-point group does.
-_BUILT_IN = {name: f"polytoken.tokenizers.{name}" for name in ("text", "code", "image", "points", "molecule", "graph")}
+BUILT_IN = ("text", "code", "image", "points", "molecule", "graph", "number")
+_MODULES = {name: f"polytoken.tokenizers.{name}" for name in BUILT_IN}
 _PLUG_IN_GROUP = "polytoken.domains"
 _SHARE_A_WORKER, _JOBS_A_WORKER = 2048, 16
 
@@ -62,6 +63,7 @@ class Domain:
     encoder: Callable[..., Any] | None  # (layout, width) -> nn.Module, where the domain brings its own
     suffixes: tuple[str, ...]  # the files of a folder that are this domain's; all of them if empty
     written: bool  # whether a `str` is content; if not, it is a path
+    elements: Callable[[Any, TokenSet], Any]  # (x, its tokens) -> the token of each thing that a user labels
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -98,12 +100,16 @@ def register(
     encoder: str | Callable[..., Any] = "default",
     suffixes: Sequence[str] = (),
     written: bool = True,
+    elements: Callable[[Any, TokenSet], Any] = lambda x, tokens: range(len(tokens)),
     **layout: Any,
 ) -> Callable[[_Tokenizer], _Tokenizer]:
     """Make the decorated function `(x, **options) -> TokenSet` the tokenizer of the domain `name`.
 
     `layout` takes the fields of `Layout`. One that depends on the tokenizer's options is given as a
     function of the resolved options: `feature_shape=lambda options: (options["samples"],)`.
+
+    `elements(x, tokens)` returns, for each word, pixel or other part of `x` that can have a label of its own, the
+    index of the token that holds it, or -1. By default those parts are the tokens.
     """
     if not isinstance(name, str):
         raise ValueError('a domain needs a name, as in @register("ecg", ...)')
@@ -113,7 +119,7 @@ def register(
     endings = [suffixes] if isinstance(suffixes, str) else suffixes
 
     def decorate(tokenizer: _Tokenizer) -> _Tokenizer:
-        if name in _BUILT_IN and not tokenizer.__module__.startswith(_BUILT_IN[name]):
+        if name in BUILT_IN and not tokenizer.__module__.startswith(_MODULES[name]):
             raise ValueError(f"{name!r} is a built-in domain; choose another name")
         _DOMAINS[name] = Domain(
             name=name,
@@ -122,6 +128,7 @@ def register(
             encoder=None if isinstance(encoder, str) else encoder,
             suffixes=tuple(suffix(PurePath(f"file.{ending}")) for ending in endings),
             written=written,
+            elements=elements,
         )
         return tokenizer
 
@@ -130,15 +137,15 @@ def register(
 
 def domains() -> list[str]:
     """Return the name of every domain: built in, installed as a plug-in, or registered here."""
-    return sorted({*_BUILT_IN, *_DOMAINS, *metadata.entry_points(group=_PLUG_IN_GROUP).names})
+    return sorted({*BUILT_IN, *_DOMAINS, *metadata.entry_points(group=_PLUG_IN_GROUP).names})
 
 
 def get_domain(name: str) -> Domain:
     if not isinstance(name, str):
         raise ValueError(f"a domain is given by its name, not as {name!r:.80}")
     if name not in _DOMAINS:
-        if name in _BUILT_IN:
-            import_module(_BUILT_IN[name])
+        if name in BUILT_IN:
+            import_module(_MODULES[name])
         else:
             for plug_in in metadata.entry_points(group=_PLUG_IN_GROUP, name=name):
                 plug_in.load()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MAX_RELATIONS = 16  # a pair's kinds are the bits of a 16-bit mask
 
 _Value = TypeVar("_Value")
-_TENSORS = ("ids", "features", "positions", "coords", "origin", "edges", "relations")
+TENSOR_FIELDS = ("ids", "features", "positions", "coords", "origin", "edges", "relations")
 _PER_TOKEN = ("ids", "features", "positions", "coords")
 
 
@@ -59,7 +59,7 @@ class TokenSet:
 
     def __post_init__(self) -> None:
         stored = vars(self)
-        for name in _TENSORS:
+        for name in TENSOR_FIELDS:
             if stored[name] is not None and not isinstance(stored[name], Tensor):
                 stored[name] = torch.from_numpy(np.array(stored[name]))
         for name in ("ids", "positions"):
@@ -109,7 +109,7 @@ class TokenSet:
         """Compare what a model reads; `source`, `labels` and `info` do not count."""
         if not isinstance(other, TokenSet):
             return NotImplemented
-        pairs = [(getattr(self, name), getattr(other, name)) for name in _TENSORS]
+        pairs = [(getattr(self, name), getattr(other, name)) for name in TENSOR_FIELDS]
         same = all(a is b if a is None or b is None else torch.equal(a, b) for a, b in pairs)
         return same and (self.domain, self.unit) == (other.domain, other.unit)
 

@@ -125,7 +125,7 @@ def test_the_task_is_printed(capsys):
         ({"steps": 0}, "positive number"),
         ({"dropout": "lots"}, "dropout"),
         ({"task": "ranking"}, "unknown task"),
-        ({"objective": "next"}, "domain text"),
+        ({"objective": "next"}, "one text input"),
         ({"precision": "int4"}, "unknown precision"),
         ({"device": "abacus"}, "cannot use device"),
         ({"target": 5}, "target must be text"),
@@ -150,7 +150,7 @@ def test_a_finished_run_is_replaced_only_when_asked(tmp_path):
     assert same_weights(pt.load(tmp_path), first)
     second = pt.fit(chains(), **MOLECULE, **QUICK, out=tmp_path, seed=1, overwrite=True)
     assert same_weights(pt.load(tmp_path), second)
-    assert sorted(path.name for path in tmp_path.iterdir()) == [
+    assert sorted(path.name for path in tmp_path.glob("*.*")) == [
         "model.safetensors",
         "notes.txt",
         "report.json",
@@ -267,7 +267,7 @@ def test_a_run_holds_no_path_or_cell_of_its_data(tmp_path):
     with pytest.warns(UserWarning, match="secret.csv, row 2"):
         run = pt.fit(tmp_path / "secret.csv", **MOLECULE, **QUICK, out=tmp_path / "run")
     assert run.report["skipped"] == [1, 2]
-    assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "run").iterdir())
+    assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "run").rglob("*.*"))
 
 
 @pytest.mark.parametrize("moves", range(7))
@@ -285,7 +285,7 @@ def test_an_interrupted_overwrite_leaves_the_old_run(moves, tmp_path, monkeypatc
         new.save(tmp_path, overwrite=True)
     assert same_weights(pt.load(tmp_path), old)
     new.save(tmp_path, overwrite=True)  # the old vocabulary, made of the old text, goes too
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.safetensors", "report.json", "run.json"]
+    assert sorted(path.name for path in tmp_path.glob("*.*")) == ["model.safetensors", "report.json", "run.json"]
 
 
 @pytest.mark.parametrize("name", ["run.json", "report.json", "model.safetensors"])

@@ -89,6 +89,29 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(tmp_path):
     assert not list(tmp_path.glob(f"*{checkpoints.FILE_NAME}"))
 
 
+def test_an_ensemble_resumes_inside_its_second_model(tmp_path, interrupted):
+    interrupted(tmp_path, after=40, ensemble=2)
+    resumed, unbroken = fit(tmp_path, resume=True, ensemble=2), fit(None, ensemble=2)
+    torch.testing.assert_close(*([m.state_dict() for m in run.models] for run in (resumed, unbroken)), atol=0, rtol=0)
+    assert not list(tmp_path.glob("*checkpoint*"))
+
+
+def test_tensorboard_has_each_step_once_after_resuming_and_after_overwriting(tmp_path, interrupted):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    def curve(tag):
+        return {
+            event.step: event.value for event in EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars(tag)
+        }
+
+    interrupted(tmp_path, after=13)
+    history = fit(tmp_path, resume=True).report["history"]
+    assert list(curve("loss")) == list(range(1, 31))
+    assert curve("valid/y/accuracy") == pytest.approx({c["step"]: c["valid"]["y"]["accuracy"] for c in history})
+    fit(tmp_path, overwrite=True, steps=7)
+    assert list(curve("loss")) == list(range(1, 8))
+
+
 @pytest.mark.parametrize("precision", ["float32", "fp16"])
 def test_a_save_between_validations_resumes_too(tmp_path, interrupted, monkeypatch, precision):
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SAVES", 0)

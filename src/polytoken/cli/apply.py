@@ -45,7 +45,9 @@ def evaluate(
     """Score a run on labelled data."""
     from polytoken.training.metrics import format_metrics
 
-    found = polytoken.load(run, device=device).evaluate(data, split_column=split_column, workers=workers, quiet=quiet)
+    found = polytoken.load(run, device=device).evaluate(
+        str(data), split_column=split_column, workers=workers, quiet=quiet
+    )
     for name, metrics in found["scores"].items():
         print(f"{name}: {format_metrics(metrics)}")
     print(f"examples: {found['examples']:,}")

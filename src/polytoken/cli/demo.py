@@ -10,7 +10,6 @@ import polytoken
 def demo(steps: Annotated[int, typer.Option(min=1, help="Training steps.")] = 600) -> None:
     """Train one model on real text, code, images, point clouds and molecules."""
     from polytoken.datasets.demo import demo_sets
-    from polytoken.progress import Reporter
     from polytoken.run.demo import train_shared_model
 
     sets = demo_sets()
@@ -21,7 +20,7 @@ def demo(steps: Annotated[int, typer.Option(min=1, help="Training steps.")] = 60
         print(f"\n  {shown}\n  {polytoken.tokenize(found.domain, x)}\n  Data: {found.credit}")
 
     print("\nOne model, with all five domains in every batch:\n", flush=True)
-    scores = train_shared_model(sets, steps, Reporter())
+    scores = train_shared_model(sets, steps)
     print(f"\n{'domain':<10}{'question':<40}{'held out':>9}{'accuracy':>10}{'chance':>8}")
     for found in sets:
         score = scores[found.domain]

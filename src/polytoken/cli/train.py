@@ -10,7 +10,9 @@ from polytoken.cli.options import Assignments, Device, Quiet, Workers, parse_ass
 
 
 def train(
-    data: Annotated[Path, typer.Argument(help="A table, a folder of class folders, or a file of text.")],
+    data: Annotated[
+        Path, typer.Argument(help="A table, a folder, a text, public:NAME, or a .toml of several data sets.")
+    ],
     inputs: Annotated[
         list[str] | None, typer.Option("--input", metavar="COLUMN:DOMAIN", help="A table's input column. Repeatable.")
     ] = None,
@@ -19,11 +21,17 @@ def train(
     split_column: Annotated[str | None, typer.Option(help="The column that says train, valid or test.")] = None,
     group_column: Annotated[str | None, typer.Option(help="Rows with one value here stay in one split.")] = None,
     split: Annotated[str | None, typer.Option(help="random, stratified or scaffold. By default the recipe's.")] = None,
-    task: Annotated[str | None, typer.Option(help="classification or regression. By default inferred.")] = None,
-    objective: Annotated[str, typer.Option(help="supervised, or next to learn to continue text.")] = "supervised",
+    task: Annotated[
+        str | None, typer.Option(help="classification, regression, multilabel or tokens. By default inferred.")
+    ] = None,
+    objective: Annotated[
+        str, typer.Option(help="supervised; masked to pretrain; next to continue text.")
+    ] = "supervised",
     out: Annotated[Path | None, typer.Option(help="The run's folder. By default runs/<name of the data>.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run that is already there.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the unfinished run that is there.")] = False,
+    init: Annotated[Path | None, typer.Option(help="A run whose weights to start from.")] = None,
+    ensemble: Annotated[int | None, typer.Option(help="Train this many models; predictions gain a spread.")] = None,
     preset: Annotated[str | None, typer.Option(help="tiny, small or base. By default the recipe's size.")] = None,
     epochs: Annotated[float | None, typer.Option(help="By default what a few minutes on a CPU allow.")] = None,
     steps: Annotated[int | None, typer.Option(help="In place of epochs.")] = None,
@@ -43,9 +51,7 @@ def train(
         if column in columns:
             raise ValueError(f"--input names {column!r} twice")
         columns[column] = column_domain
-    named: dict[str, Any] = {"epochs": epochs, "steps": steps, "minutes": minutes, "split": split, "seed": seed}
-    settings = {name: value for name, value in named.items() if value is not None} | parse_assignments(assignments)
-    arguments: dict[str, Any] = {
+    what: dict[str, Any] = {
         "inputs": columns or None,
         "domain": domain,
         "target": targets,
@@ -53,16 +59,27 @@ def train(
         "group_column": group_column,
         "task": task,
         "objective": objective,
-        "out": out or Path("runs", data.resolve().name.lstrip(".").partition(".")[0]),
+    }
+    name = data.resolve().name.removeprefix("public:").lstrip(".").partition(".")[0]
+    how: dict[str, Any] = {
+        "out": out or Path("runs", name),
         "overwrite": overwrite,
         "resume": resume,
-        "preset": preset,
         "device": device,
         "workers": workers,
         "quiet": quiet,
     }
-    if taken := sorted(settings.keys() & {"data", *arguments}):
+    changes = parse_assignments(assignments)
+    if taken := sorted(changes.keys() & {"data", "plan", "init", "preset", *what, *how}):
         raise ValueError(
             f"--set cannot change {taken[0]}, which has an argument of its own; see polytoken train --help"
         )
-    polytoken.fit(data, **arguments, **settings)
+    named = {"epochs": epochs, "steps": steps, "minutes": minutes, "split": split, "seed": seed}
+    model = {"init": init, "preset": preset, "ensemble": ensemble}
+    settings: dict[str, Any] = {key: value for key, value in (named | model).items() if value is not None} | changes
+    if data.suffix.lower() != ".toml" or objective != "supervised":
+        polytoken.fit(str(data), **what, **how, **settings)
+    elif split or any(value for key, value in what.items() if key != "objective"):
+        raise ValueError(f"{data} names each data set's inputs, targets and splits itself")
+    else:
+        polytoken.fit_joint(data, **how, **settings)

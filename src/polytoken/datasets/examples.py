@@ -1,16 +1,18 @@
 """From a table's rows to token sets, the same way in training and in prediction."""
 
 import datetime
+import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from polytoken.batch import Batch, pack
 from polytoken.datasets.tables.table import Table, is_empty
 from polytoken.files import describe, suffix
 from polytoken.registry import Options, get_domain, try_tokenize
@@ -24,10 +26,19 @@ _CELLS_JUDGED = 1000
 @dataclass(frozen=True)
 class Example:
     sets: Sequence[TokenSet]
-    values: np.ndarray = field(default_factory=lambda: np.empty(0))  # [targets], see `Target.encode`
+    values: Any = ()  # one for each target, see `Target.encode`
+    hidden: np.ndarray | None = None  # [tokens] those whose content the model must guess
 
     def __len__(self) -> int:
         return sum(map(len, self.sets))
+
+
+def pack_examples(examples: Sequence[Example]) -> Batch:
+    batch = pack([example.sets for example in examples])
+    if all(example.hidden is None for example in examples):
+        return batch
+    hidden = [np.zeros(len(example), bool) if example.hidden is None else example.hidden for example in examples]
+    return replace(batch, hidden=np.concatenate(hidden))
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,10 @@ class Input:
 
     def cells(self, table: Table) -> list[Any]:
         """Return what to tokenize for each row; None where the cell is empty."""
+        if self.domain == "number":  # a cell that is no number stays as it is, for the tokenizer to refuse
+            numbers, cells = table.numbers(self.column), table.column(self.column)
+            values = [None if math.isnan(value) else value for value in numbers.values.tolist()]
+            return [str(cells[row]) if row in numbers.errors else value for row, value in enumerate(values)]
         return [self._content(cell, table.folder) for cell in table.column(self.column)]
 
     def _content(self, cell: Any, folder: Path) -> Any:
@@ -47,7 +62,27 @@ class Input:
             return folder / cell.strip().replace("\\", "/") if self.files else cell
         if self.domain == "text" and isinstance(cell, int | float | datetime.date | datetime.time):
             return str(cell)  # a spreadsheet types a cell that holds only "2024"
+        if self.domain == "text" and isinstance(cell, list | tuple) and all(isinstance(word, str) for word in cell):
+            return " ".join(cell)  # words, as tagged corpora give them
         return cell
+
+
+class Field(NamedTuple):
+    """What becomes one token set of each sample."""
+
+    name: str
+    domain: str
+    cells: list[Any]  # by row; None where there is nothing to read
+
+
+def fields_of(table: Table, inputs: Sequence[Input]) -> list[Field]:
+    """Return a field for each input, except that all columns of numbers make one, the last."""
+    fields = [Field(spec.column, spec.domain, spec.cells(table)) for spec in inputs if spec.domain != "number"]
+    if numbers := {spec.column: spec.cells(table) for spec in inputs if spec.domain == "number"}:
+        rows = (dict(zip(numbers, row, strict=True)) for row in zip(*numbers.values(), strict=True))
+        blank = None if fields else dict.fromkeys(numbers)  # beside another input, numbers may all be unknown
+        fields.append(Field("", "number", [None if row == blank else row for row in rows]))
+    return fields
 
 
 @dataclass(frozen=True)
@@ -58,9 +93,12 @@ class Habit:
     feature_shape: Sequence[int] | None  # of one token; None if none had features
 
     @classmethod
-    def of(cls, sets: Sequence[TokenSet]) -> "Habit":
-        placed = {tokens.coords is not None for tokens in sets}
-        shapes = Counter(tuple(tokens.features.shape[1:]) for tokens in sets if tokens.features is not None)
+    def of(cls, sets: Iterable[TokenSet]) -> "Habit":
+        placed, shapes = set(), Counter[tuple[int, ...]]()
+        for tokens in sets:
+            placed.add(tokens.coords is not None)
+            if tokens.features is not None:
+                shapes[tuple(tokens.features.shape[1:])] += 1
         return cls(placed.pop() if len(placed) == 1 else None, max(shapes, key=shapes.__getitem__, default=None))
 
     def conform(self, tokens: TokenSet) -> TokenSet:
@@ -88,34 +126,39 @@ class Reader:
 
     def read(self, table: Table, workers: int | None = None) -> Iterator[list[TokenSet] | str]:
         """Yield each row's token sets, or why it has none."""
-        columns = [self._read_column(spec, spec.cells(table), workers) for spec in self.inputs]
+        columns = [self._read_field(found, workers) for found in fields_of(table, self.inputs)]
         for row, results in enumerate(zip(*columns, strict=True)):
             causes = [result for result in results if isinstance(result, str)]
             yield table.errors.get(row) or "; ".join(causes) or self.conform(results)
 
-    def fitted(self, train: Sequence[Sequence[TokenSet]]) -> "Reader":
-        sets = [tokens for sample in train for tokens in sample]
-        return replace(self, habits={name: Habit.of([t for t in sets if t.domain == name]) for name in self.options})
+    def fitted(self, train: Sequence[Sequence[TokenSet] | str]) -> "Reader":
+        def sets(domain: str) -> Iterator[TokenSet]:
+            return (t for sample in train if not isinstance(sample, str) for t in sample if t.domain == domain)
 
-    def conform(self, sample: Sequence[TokenSet]) -> list[TokenSet] | str:
+        return replace(self, habits={domain: Habit.of(sets(domain)) for domain in self.options})
+
+    def conform(self, sample: Sequence[TokenSet] | str) -> list[TokenSet] | str:
+        if isinstance(sample, str):
+            return sample
         try:
             return [self.habits[tokens.domain].conform(tokens) if self.habits else tokens for tokens in sample]
         except ValueError as error:
             return str(error)
 
-    def _read_column(self, spec: Input, cells: list[Any], workers: int | None) -> Iterator[TokenSet | str]:
-        results = _tokenize_all(spec.domain, [x for x in cells if x is not None], self.options[spec.domain], workers)
-        id_sizes = get_domain(spec.domain).layout(self.options[spec.domain]).id_sizes
+    def _read_field(self, found: Field, workers: int | None) -> Iterator[TokenSet | str]:
+        name, domain, cells = found
+        results = _tokenize_all(domain, [x for x in cells if x is not None], self.options[domain], workers)
+        id_sizes = get_domain(domain).layout(self.options[domain]).id_sizes
         for cell in cells:
             if cell is None:
-                yield f"{spec.column}: is empty"
+                yield f"{name}: is empty" if name else "every number is blank"
                 continue
             result = next(results)
             cause = _undeclared_ids(result, id_sizes) if isinstance(result, TokenSet) else describe(result)
             if isinstance(result, TokenSet) and not cause:
                 yield result
             else:
-                yield f"{spec.column}: {cause}" if len(self.inputs) > 1 else cause
+                yield f"{name}: {cause}" if name and len(self.inputs) > 1 else cause
 
 
 def _undeclared_ids(tokens: TokenSet, sizes: Sequence[int]) -> str:

@@ -5,6 +5,7 @@ import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from polytoken.datasets.tables.table import Table, name_key
@@ -75,6 +76,18 @@ def read_folder(folder: Path | str, suffixes: Collection[str] = ()) -> Table:
     table = files_table(folder, files)
     table.columns |= {"label": labels, **({"split": splits} if splits else {})}
     table.errors = dict(sorted(errors.items()))
+    return table
+
+
+def read_unlabelled(folder: Path, suffixes: Collection[str] = ()) -> Table:
+    """Read files at any depth. Where every one lies in a split folder, test files stay out of training."""
+    files = list_files(folder, suffixes)
+    nests = _unwrapped([file.parts[len(folder.parts) : -1] for file in files])
+    table = files_table(folder, files)
+    for level in (0, 1):
+        splits = [_split_at(nest, level) for nest in nests]
+        if None not in splits and "train" in splits and len(set(splits)) > 1:
+            return replace(table, columns=table.columns | {"split": splits}, split_column="split")
     return table
 
 

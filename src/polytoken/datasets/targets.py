@@ -3,16 +3,18 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from polytoken.datasets.label_sets import IndexedError, as_list, find_separator, label_sets
 from polytoken.datasets.labels import Label, word_labels
-from polytoken.datasets.tables.table import Table, listed
+from polytoken.datasets.tables.table import Table, is_empty, listed
+from polytoken.datasets.token_labels import Tally, are_element_labels
 
-TASKS = ("classification", "regression")
+TASKS = ("classification", "regression", "multilabel", "tokens")
 UNSEEN_CLASS = -1
 MAX_CLASSES = 100_000
 _MOST_NUMBERED_CLASSES = 20  # beyond it, whole numbers are taken for a quantity unless the column's name says otherwise
@@ -22,6 +24,7 @@ _NUMBER = r"[-+]?\d[\d.,]*+(?:[eE][-+]?\d+)?"
 _MEASUREMENT = re.compile(rf"\s*+[<>≤≥~$€£¥]?=?\s*+{_NUMBER}(?:\s*+(?:±|\+/-|[-–])\s*+{_NUMBER})?\s*+[^\d\s]{{0,8}}\s*")
 _SHEET_ERRORS = frozenset({"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"})
 _CLASSES_SHOWN = 8
+_IMBALANCE = 4  # from this ratio of the commonest class to the rarest, accuracy alone misleads
 _LARGEST_VALUE = 1e150  # its square must be finite
 _CODE = re.compile(r"\s*0\d+\s*")  # "007" is a name, not seven
 
@@ -32,64 +35,158 @@ class Target:
     classes: Sequence[Label] | None  # in ascending order; None for regression
     mean: float = 0.0  # a regression head learns (value - mean) / spread
     spread: float = 1.0
+    shares: Sequence[float] = ()  # how often each class trained; by default all alike
+    separator: str | None = None  # between the labels of one row, where it may have several
+    per_token: bool = False  # each word, atom, point or pixel of the first input has its own class or value
+    balanced: bool = False  # probabilities are as if all classes were equally common
+
+    def __post_init__(self) -> None:
+        if self.classes is not None and not self.shares:
+            vars(self)["shares"] = [1 / len(self.classes)] * len(self.classes)
 
     @property
     def outputs(self) -> int:
         return 1 if self.classes is None else len(self.classes)
 
-    def describe(self) -> str:
-        if self.classes is None:
-            return "regression"
-        return f"classification, {len(self.classes)} classes ({listed(self.classes, _CLASSES_SHOWN)})"
+    @property
+    def multilabel(self) -> bool:
+        return self.separator is not None
 
-    def encode(self, labels: Sequence[Label | None]) -> np.ndarray:
-        """Return values or class numbers as float64: NaN for a blank, `UNSEEN_CLASS` for a class not trained on."""
+    @property
+    def imbalanced(self) -> bool:
+        return self.classes is not None and max(self.shares) >= _IMBALANCE * min(self.shares)
+
+    def describe(self) -> str:
+        each = " for each element" * self.per_token
         if self.classes is None:
-            return np.array(labels, dtype=np.float64)
-        number: dict[Label | None, float] = {None: math.nan} | {label: i for i, label in enumerate(self.classes)}
+            return f"regression{each}"
+        kind, noun = ("multilabel", "labels") if self.multilabel else ("classification", "classes")
+        return f"{kind}{each}, {len(self.classes)} {noun} ({listed(self.classes, _CLASSES_SHOWN)})"
+
+    def encode(self, labels: Sequence[Any]) -> Sequence[Any]:
+        """Return what a loss uses of each row's label. A class that did not train has the number `UNSEEN_CLASS`.
+
+        That is a value or a class number, NaN for a blank; for a set of labels, an array of their numbers, or NaN;
+        and for a `Tally`, the rows [token, value or class number, count].
+        """
+        number = self._numbering()
+        if self.per_token:
+            return [
+                np.empty((0, 3)) if row is None else np.column_stack([row.tokens, number(_elements(row)), row.counts])
+                for row in labels
+            ]
+        if self.multilabel:
+            return [math.nan if row is None else number(row).astype(np.int64) for row in labels]
+        return number(labels).tolist()
+
+    def _numbering(self) -> Callable[[Sequence[Any]], np.ndarray]:
+        if self.classes is None:
+            return lambda labels: np.array(labels, np.float64)
+        exact: dict[Label | None, float] = {None: math.nan} | {label: i for i, label in enumerate(self.classes)}
         # Another file may have other letter case, or numbers where training had their digits among words.
         spellings = Counter(str(label).casefold() for label in self.classes)
         loose = {key: i for i, label in enumerate(self.classes) if spellings[key := str(label).casefold()] == 1}
-        return np.array(
-            [number.get(label, loose.get(str(label).casefold(), UNSEEN_CLASS)) for label in labels], dtype=np.float64
+        return lambda labels: np.array(
+            [exact[x] if x in exact else loose.get(str(x).casefold(), UNSEEN_CLASS) for x in labels], np.float64
         )
 
 
 @dataclass(frozen=True)
 class TargetColumn:
     name: str
-    task: str
-    labels: list[Label | None]  # None where blank or unreadable
+    task: str | None  # None for elements, until they are read
+    labels: list[Any]  # None where blank or unreadable. For elements, the cells and later their `Tally`
     errors: dict[int, str]
+    separator: str | None = None
+    per_token: bool = False
 
-    def fit(self, train_rows: Sequence[int]) -> Target:
+    def fit(self, train_rows: Sequence[int], balanced: bool = False) -> Target:
         known = [label for row in train_rows if (label := self.labels[row]) is not None]
         if not known:
             raise ValueError(f"{self.name!r} has no value in any training row")
-        if self.task == "regression":
-            values = np.array(known, dtype=np.float64)
-            if (extreme := np.abs(values).max()) > _LARGEST_VALUE:
-                raise ValueError(f"{self.name!r} reaches {extreme:.3g}; leave unknown values blank, or take logarithms")
-            return Target(self.name, None, float(values.mean()), float(values.std()) or 1.0)
-        classes = sorted(set(known))
-        if len(classes) == 1:
-            raise ValueError(f"{self.name!r} is {classes[0]!r} in every training row, so there is nothing to learn")
+        rows, task, weights = len(known), self.task, np.ones(len(known))
+        if self.per_token:
+            known, weights = [x for row in known for x in _elements(row)], np.concatenate([r.counts for r in known])
+            words = any(isinstance(label, str) for label in known)
+            task = task or ("regression" if float in map(type, known) and not words else "classification")
+            known = list(map(str, known)) if words else known
+        elif self.separator:
+            known = [label for labels in known for label in labels]
+            weights = np.ones(len(known))
+        if task == "regression":
+            return self._fit_values(np.array(known, np.float64), weights)
+        counts: Counter[Label] = Counter()
+        for label, weight in zip(known, weights.tolist(), strict=True):
+            counts[label] += weight
+        classes, total = sorted(counts), rows if self.separator else float(weights.sum())
+        if len(classes) < (1 if self.separator else 2):
+            what = repr(classes[0]) if classes else "empty"
+            raise ValueError(f"{self.name!r} is {what} in every training row, so there is nothing to learn")
         if len(classes) > MAX_CLASSES:
             raise ValueError(f"{self.name!r} has {len(classes):,} classes; the limit is {MAX_CLASSES:,}")
-        return Target(self.name, classes)
+        shares = [counts[label] / total for label in classes]
+        return Target(
+            self.name, classes, shares=shares, separator=self.separator, per_token=self.per_token, balanced=balanced
+        )
+
+    def _fit_values(self, values: np.ndarray, weights: np.ndarray) -> Target:
+        if not (extreme := np.abs(values).max()) <= _LARGEST_VALUE:
+            raise ValueError(f"{self.name!r} reaches {extreme:.3g}; leave unknown values blank, or take logarithms")
+        mean = float(np.average(values, weights=weights))
+        spread = math.sqrt(np.average((values - mean) ** 2, weights=weights))
+        return Target(self.name, None, mean, spread or 1.0, per_token=self.per_token)
 
 
-def read_target(table: Table, name: str, task: str | None, visible: np.ndarray) -> TargetColumn:
-    """Read a column as labels. The `visible` rows (a mask without the test rows) decide their form, and the task."""
+def _elements(row: Tally) -> list[Label]:
+    return [int(x) if isinstance(x, float) and x.is_integer() else x for x in row.labels.tolist()]
+
+
+def read_target(
+    table: Table,
+    name: str,
+    task: str | None,
+    visible: np.ndarray,
+    count_elements: Callable[[int], int] | None = None,
+    usual_separator: str | None = None,
+) -> TargetColumn:
+    """Read a column as labels. The `visible` rows (a mask without the test rows) decide their form, and the task.
+
+    `count_elements(row)` tells how many words, atoms, points or pixels a row's input has.
+    """
     if task not in (None, *TASKS):
         raise ValueError(f"unknown task {task!r}; choose from {', '.join(TASKS)}")
     cells = [None if row in table.errors else cell for row, cell in enumerate(table.column(name))]
-    if table.unit == "file" and task != "regression":
+    if table.unit == "file" and task in (None, "classification"):
         return TargetColumn(name, "classification", _folder_labels(cells), {})
-    for row, cell in enumerate(cells):
-        if isinstance(cell, list | tuple | dict | set) or getattr(cell, "ndim", 0) > 0:
-            raise ValueError(f"{table.where(row)}: {name!r} holds several values; give each a column of its own")
+    shown = [cell if seen else None for cell, seen in zip(cells, visible, strict=True)]
+    if task == "tokens" or (
+        task != "multilabel"
+        and count_elements is not None
+        and are_element_labels(shown, table.folder, count_elements, lists_only=task == "classification")
+    ):
+        filled = [None if is_empty(cell) else cell for cell in cells]
+        return TargetColumn(name, None if task == "tokens" else task, filled, {}, per_token=True)
+    try:
+        if task in (None, "multilabel") and (separator := find_separator(shown, task is not None, usual_separator)):
+            return TargetColumn(name, "multilabel", label_sets(cells, separator, visible), {}, separator)
+        for row, cell in enumerate(cells):
+            if isinstance(cell, dict) or not (isinstance(cell, str) or as_list(cell) is None):
+                raise IndexedError(row, "holds several values; give each a column of its own")
+    except IndexedError as error:
+        raise ValueError(f"{table.where(error.args[0])}: {name!r} {error.args[1]}") from None
+    return _read_single(table, name, task, cells, visible)
 
+
+def reread_target(table: Table, target: Target) -> TargetColumn:
+    """Read another table's column as a trained target's was read."""
+    task = "regression" if target.classes is None else "multilabel" if target.multilabel else "classification"
+    column = read_target(
+        table, target.name, "tokens" if target.per_token else task, np.ones(len(table), bool), None, target.separator
+    )
+    return replace(column, task=task)
+
+
+def _read_single(table: Table, name: str, task: str | None, cells: list[Any], visible: np.ndarray) -> TargetColumn:
     numbers = table.numbers(name)
     errors = {row: f"{name} {cause}" for row, cause in numbers.errors.items() if row not in table.errors}
     failed = {row: f"{name} is {cells[row]}" for row in errors if str(cells[row]) in _SHEET_ERRORS}

@@ -30,6 +30,7 @@ class ModelConfig:
     latents: Mapping[str, int] = field(default_factory=dict)  # the domains to resample, and to how many tokens
     pooling: str = "mean"
     causal: bool = False  # ordered ids see only what precedes them; other sets are still seen whole
+    bias: bool = True  # without it, attention is told of no relation or distance
 
     def __post_init__(self) -> None:
         if not self.layouts:
@@ -78,6 +79,7 @@ class Model(nn.Module):
         self.relation_bias = nn.ParameterList(_starting_bias(layout, shape) for layout in config.layouts.values())
         self.backbone = Backbone(shape)
         self.coarse_gain = nn.Parameter(torch.full((shape.width,), 0.1))
+        self.mask = nn.Parameter(torch.full((shape.width,), 0.1))  # in place of a hidden token's content
         self.heads = nn.ModuleList(SampleHead(shape.width, size) for size in config.outputs.values())
         self.padded_size: Callable[[int], int] | None = None  # rounds the token count up, for compiled blocks
 
@@ -93,6 +95,12 @@ class Model(nn.Module):
         pooled = pool(tokens, structure.sample_lengths, self.config.pooling)
         answers = {name: head(pooled) for name, head in zip(self.config.outputs, self.heads, strict=True)}
         return Output(tokens, pooled, answers, torch.from_numpy(source), torch.from_numpy(structure.sample_lengths))
+
+    def head(self, name: str) -> SampleHead:
+        """Return the head of an output, which also answers for single tokens."""
+        head = self.heads[list(self.config.outputs).index(name)]
+        assert isinstance(head, SampleHead)
+        return head
 
     def next_token_table(self, domain: str) -> Tensor:
         """Return the next-token head [vocabulary, D], which is the domain's own table: logits are `tokens @ head.T`."""
@@ -119,9 +127,9 @@ class Model(nn.Module):
         for domain, content in batch.contents.items():
             encoder = self._encoder(domain)
             _check_content(domain, content, self.config.layouts[domain])
-            content = content.to(self.device)
-            x = encoder(content).to(self.coarse_gain.dtype)
             members = np.array([name == domain for name in before.domains])
+            hidden = None if batch.hidden is None else upload(batch.hidden[before.per_token(members)], self.device)
+            x = self._embed(encoder, content.to(self.device), hidden)
             if domain in resamplers:
                 positions = upload(before.positions[before.per_token(members)], self.device)
                 x = resamplers[domain](x, before.lengths[members], positions)
@@ -131,10 +139,19 @@ class Model(nn.Module):
             return parts[0], structure, source
         return torch.cat(parts).index_select(0, upload(np.concatenate(rows).argsort(), self.device)), structure, source
 
+    def _embed(self, encoder: nn.Module, content: Content, hidden: Tensor | None) -> Tensor:
+        if hidden is None:
+            return encoder(content).to(self.mask.dtype)
+        if content.features is not None:  # an encoder may read a token's neighbours too
+            blank = hidden.view(-1, *[1] * (content.features.ndim - 1))
+            content = replace(content, features=content.features.masked_fill(blank, 0))
+        return torch.where(hidden[:, None], self.mask, encoder(content))
+
     def _read(self, x: Tensor, structure: Structure) -> Tensor:
         layouts, count = self.config.layouts, len(x)
         size = None if self.padded_size is None else self.padded_size(count)
-        attention_plan, positions = plan(structure, layouts, self.config.causal, self.device, size)
+        seen = structure if self.config.bias else replace(structure, coords=None, edges=None, relations=None)
+        attention_plan, positions = plan(seen, layouts, self.config.causal, self.device, size)
         # An absent domain's bias gets no gradient at all, not a zero one that Adam's momentum would act on.
         tables = [
             b if name in structure.domains else b.detach() for name, b in zip(layouts, self.relation_bias, strict=True)
@@ -179,6 +196,7 @@ def create_model(
     latents: Mapping[str, int] | None = None,
     pooling: str = "mean",
     causal: bool = False,
+    bias: bool = True,
     **backbone: Any,
 ) -> Model:
     """Make an untrained model.
@@ -196,5 +214,6 @@ def create_model(
         latents=dict(latents or {}),
         pooling=pooling,
         causal=causal,
+        bias=bias,
     )
     return Model(config)

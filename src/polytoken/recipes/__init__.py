@@ -4,7 +4,7 @@ from importlib import import_module
 
 from polytoken.recipes.recipe import Recipe
 
-_DOMAINS = ("text", "code", "image", "points", "molecule")
+_DOMAINS = ("text", "code", "image", "points", "molecule", "number")
 
 
 def get_recipe(domain: str) -> Recipe:

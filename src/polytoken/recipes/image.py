@@ -35,6 +35,7 @@ def _resampled(size: int, rng: np.random.Generator) -> np.ndarray:
 RECIPE = Recipe(
     options={"patch": 8, "max_patches": 64},
     augment=_reframe,
+    augment_moves_content=True,
     backbone={"rope_base": 100.0},
     label_smoothing=0.1,
     schedule=Schedule(token_budget=3_000_000, learning_rate=3e-3),

@@ -28,6 +28,7 @@ def _coords_if_trained(inputs: Sequence[Any], options: Options) -> Options:
 RECIPE = Recipe(
     options={"descriptors": True},
     learn_options=_coords_if_trained,
+    relearnt=("coords",),
     group=_series,
     pooling="sum",
     backbone={"dropout": 0.1},

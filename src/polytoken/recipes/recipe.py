@@ -49,11 +49,15 @@ class Recipe:
     options: Options = field(default_factory=dict)  # for the tokenizer
     # Returns the options that it settles from the training inputs and the other options, such as a vocabulary.
     learn_options: Callable[[Sequence[Any], Options], Options] = lambda inputs, options: {}
+    relearnt: tuple[str, ...] = ()  # options that belong to the data, so that `init` does not pass them on
     group: Callable[[Any], Hashable] = same_content  # inputs with one key stay on one side of a split
     augment: Callable[[TokenSet, np.random.Generator], TokenSet] = lambda tokens, rng: tokens
+    augment_moves_content: bool = False  # from token to token, so that tokens' own labels would no longer fit
     window: int | None = None  # in place of the domain's
     size: Mapping[str, Any] = field(default_factory=dict)  # changes to `tiny`, when no preset is named
     backbone: Mapping[str, Any] = field(default_factory=dict)  # changes to any preset
     pooling: str = "mean"
+    bias: bool = True
+    balance: bool = False
     label_smoothing: float = 0.0
     schedule: Schedule = field(default_factory=Schedule)

@@ -17,6 +17,7 @@ from polytoken.training.schedule import Schedule
 
 CONTEXT = 128  # the tokens that a language model reads at once
 _LONGEST = 512
+_FEWEST_PIECES, _MOST_PIECES = 512, 16_384
 _DROPPED_SHARE = 0.1
 
 
@@ -24,18 +25,24 @@ def vocabulary_option(options: Options, read: Callable[[Any], list[str]], inputs
     """Return the vocabulary that `options` names, or else one learnt from the texts that `read` finds in `inputs`."""
     if options["vocab"] is not None:
         return {"vocab": load_vocabulary(options["vocab"])}
-    texts = []
-    for x in inputs:
+    texts, characters = [], 0
+    for index in np.random.default_rng(0).permutation(len(inputs)).tolist():
         with suppress(ValueError, OSError):  # reported with its row when it is tokenized
-            texts += read(x)
+            found = read(inputs[index])
+            texts += found
+            characters += sum(map(len, found))
+        if characters > (_MOST_PIECES / 2) ** 2:  # enough for the largest vocabulary
+            break
     # Few enough pieces that each is seen often: their count grows with the root of the corpus.
-    size = int(np.clip(2 * sum(map(len, texts)) ** 0.5, 512, 16_384))
+    size = int(np.clip(2 * characters**0.5, _FEWEST_PIECES, _MOST_PIECES))
     return {"vocab": train_vocabulary([*texts, " "], size)}
 
 
 def _vocabulary(inputs: Sequence[Any], options: Options) -> Options:
-    texts = [x for x in inputs if isinstance(x, str | Path)]
-    return vocabulary_option(options, lambda x: [read_text_file(x) if isinstance(x, Path) else x], texts)
+    def read(x: Any) -> list[str]:
+        return [read_text_file(x)] if isinstance(x, Path) else [x] if isinstance(x, str) else []
+
+    return vocabulary_option(options, read, inputs)
 
 
 def _drop_tokens(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:

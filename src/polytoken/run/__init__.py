@@ -1,6 +1,6 @@
 """`fit`, `load` and `Run`."""
 
-from polytoken.run.fitting import fit
+from polytoken.run.fitting import fit, fit_joint
 from polytoken.run.run import Run, load
 
-__all__ = ["Run", "fit", "load"]
+__all__ = ["Run", "fit", "fit_joint", "load"]

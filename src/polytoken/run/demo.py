@@ -1,25 +1,14 @@
 """One model trained on all five domains at once, with every domain in every batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import torch
+from dataclasses import dataclass
 
 from polytoken.datasets.demo import DemoSet
-from polytoken.layers.config import PRESETS
-from polytoken.models.model import Model, ModelConfig
-from polytoken.progress import QUIET, Reporter
-from polytoken.recipes import get_recipe
-from polytoken.registry import Layout
-from polytoken.run.preparation import prepare_labelled
-from polytoken.run.settings import resolve_settings
-from polytoken.run.sources import open_source
-from polytoken.training.acceleration import choose_device
-from polytoken.training.loop import train
-from polytoken.training.schedule import Schedule
+from polytoken.run.fitting import fit_requests
+from polytoken.run.request import Request
 
 # A plot of terrain has 144 points, which a few small groups cover.
-_OPTIONS = {"points": {"groups": 12, "neighbours": 16}}
+_SETTINGS = {"groups": 12, "neighbours": 16, "depth": 2, "batch_size": 16, "learning_rate": 2e-3, "dropout": 0.0}
 
 
 @dataclass(frozen=True)
@@ -29,28 +18,19 @@ class DemoScore:
     chance: float  # of always answering the commonest training class
 
 
-def train_shared_model(sets: Sequence[DemoSet], steps: int, reporter: Reporter = QUIET) -> dict[str, DemoScore]:
+def train_shared_model(sets: Sequence[DemoSet], steps: int) -> dict[str, DemoScore]:
     """Return each domain's score on rows held out from training and validation."""
-    jobs, tests, outputs = {}, {}, {}
-    layouts: dict[str, Layout] = {}
-    for demo in sets:
-        domain = demo.domain
-        settings = resolve_settings({domain: get_recipe(domain)}, None, _OPTIONS.get(domain, {}))
-        source = open_source({"x": demo.inputs, domain: demo.labels}, inputs={"x": domain}, targets=[domain])
-        prepared = prepare_labelled(source, settings, "classification", 1, reporter)
-        jobs[domain], tests[domain] = prepared.job(), prepared.examples["test"]
-        layouts |= settings.layouts(prepared.reader)
-        outputs[domain] = len(set(demo.labels))
-
-    torch.manual_seed(0)
-    config = ModelConfig(backbone=replace(PRESETS["tiny"], depth=2), layouts=layouts, outputs=outputs)
-    model = Model(config).to(choose_device(None))
-    train(model, list(jobs.values()), Schedule(steps=steps, batch_size=16), reporter)
+    requests = {
+        demo.domain: Request(
+            data={"x": demo.inputs, "y": demo.labels}, inputs={"x": demo.domain}, target="y", task="classification"
+        )
+        for demo in sets
+    }
+    runs = fit_requests(requests, _SETTINGS | {"steps": steps, "pooling": "mean", "cache": False}, workers=1)
     return {
         domain: DemoScore(
-            examples=len(tests[domain]),
-            accuracy=job.objective.score(model, tests[domain])[domain]["accuracy"],
-            chance=job.objective.baseline(job.train, tests[domain])[domain]["accuracy"],
+            run.report["examples"]["test"],
+            *(run.report[key]["test"]["y"]["accuracy"] for key in ("scores", "baseline")),
         )
-        for domain, job in jobs.items()
+        for domain, run in runs.items()
     }

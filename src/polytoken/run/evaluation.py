@@ -8,22 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from polytoken.datasets.corpus import character_counts, passages
+from polytoken.datasets.cache import cached_rows
+from polytoken.datasets.corpus import Documents, character_counts, passages
 from polytoken.datasets.examples import Example, Reader
-from polytoken.datasets.tables import TABLE_SUFFIXES
-from polytoken.datasets.targets import UNSEEN_CLASS, Target, read_target
+from polytoken.datasets.lazy import Lazy
+from polytoken.datasets.public import open_public, public_name
+from polytoken.datasets.tables import TABLE_SUFFIXES, Table
+from polytoken.datasets.targets import UNSEEN_CLASS, Target, TargetColumn, reread_target
 from polytoken.files import as_path, suffix
 from polytoken.models.model import Model
 from polytoken.progress import Reporter
-from polytoken.run.preparation import read_documents, report_skips, without_targets
+from polytoken.run.labelling import with_tallies, without_targets
 from polytoken.run.queries import open_query
+from polytoken.run.skips import report_skips
 from polytoken.run.sources import Source, open_source
 from polytoken.run.splitting import given_splits
 from polytoken.training.objectives import NextToken, Supervised
 
 
 def evaluate_labelled(
-    model: Model,
+    models: Sequence[Model],
     reader: Reader,
     targets: Sequence[Target],
     data: Any,
@@ -32,30 +36,37 @@ def evaluate_labelled(
     reporter: Reporter,
 ) -> dict[str, Any]:
     names = [target.name for target in targets]
+    if name := public_name(data):
+        data = open_public(name).data
     if isinstance(data, str | os.PathLike) and as_path(data).is_dir() and len(reader.inputs) == 1:
         source = open_source(data, domain=reader.inputs[0].domain, targets=names, split_column=split_column)
     else:
         source = _open_table(reader, data, split_column)
     source = _test_rows(source)
-    table, everything = source.table, np.ones(len(source.table), bool)
-    tasks = ["regression" if target.classes is None else "classification" for target in targets]
-    columns = [read_target(table, name, task, everything) for name, task in zip(names, tasks, strict=True)]
-    values = np.stack([target.encode(column.labels) for target, column in zip(targets, columns, strict=True)], 1)
-
-    samples = list(reporter.track(replace(reader, inputs=source.inputs).read(table, workers), "Reading", len(table)))
+    table, reader = source.table, replace(reader, inputs=source.inputs)
+    columns = [reread_target(table, target) for target in targets]
+    samples: Sequence[Any] = cached_rows(
+        None,
+        lambda: reporter.track(reader.read(table, workers), "Reading", len(table)),
+        sources=any(target.per_token for target in targets),
+    )
     unread = {row: sample for row, sample in enumerate(samples) if isinstance(sample, str)}
+    columns = with_tallies(source, columns, samples)
     causes = without_targets(table, columns) | unread
     report_skips(table, causes, len(causes) < len(table), len(unread))
-    for target, column, truth in zip(targets, columns, values.T, strict=True):
-        if target.classes is not None and len(new := np.flatnonzero(truth == UNSEEN_CLASS)):
-            first = f"{column.labels[new[0]]!r} in {table.where(new[0])}"
-            warnings.warn(
-                f"{len(new):,} rows count as wrong for a class that never trained, such as {first}", stacklevel=3
-            )
-    examples = [
-        Example(s, values[row]) for row, s in enumerate(samples) if not isinstance(s, str) and row not in causes
-    ]
-    return {"scores": Supervised(targets).score(model, examples), "examples": len(examples), "skipped": len(causes)}
+    values = [target.encode(column.labels) for target, column in zip(targets, columns, strict=True)]
+    for found in zip(targets, columns, values, strict=True):
+        _warn_of_unseen(table, *found)
+    rows = [row for row in range(len(table)) if row not in causes]
+    examples = Lazy(lambda row: Example(samples[row], [column[row] for column in values]), rows)
+    return {"scores": Supervised(targets).score(models, examples), "examples": len(rows), "skipped": len(causes)}
+
+
+def _warn_of_unseen(table: Table, target: Target, column: TargetColumn, values: Sequence[Any]) -> None:
+    numbers = (value[:, 1] if target.per_token else value for value in values)
+    if target.classes is not None and (new := [row for row, x in enumerate(numbers) if np.any(x == UNSEEN_CLASS)]):
+        first = f"{'one' if target.per_token else repr(column.labels[new[0]])} in {table.where(new[0])}"
+        warnings.warn(f"{len(new):,} rows count as wrong for a class that never trained, such as {first}", stacklevel=4)
 
 
 def evaluate_text(model: Model, reader: Reader, context: int, data: Any, split_column: str | None) -> dict[str, Any]:
@@ -64,17 +75,18 @@ def evaluate_text(model: Model, reader: Reader, context: int, data: Any, split_c
     else:
         source = _open_table(reader, data, split_column)
     source = _test_rows(source)
-    texts, causes = read_documents(source)
+    documents, vocabulary = Documents(source.table, source.inputs[0]), reader.options["text"]["vocab"]
+    causes = documents.causes
     report_skips(source.table, causes, len(causes) < len(source.table), len(causes))
-    documents, vocabulary = [text for row, text in texts.items() if row not in causes], reader.options["text"]["vocab"]
-    examples = list(passages(documents, vocabulary, context, training=False))
+    texts = Lazy(documents.text, [row for row in range(len(source.table)) if row not in causes])
+    examples = Lazy(Example, cached_rows(None, lambda: passages(texts, vocabulary, context, training=False)))
     scores = NextToken("text", character_counts(vocabulary)).score(model, examples)
-    return {"scores": scores, "examples": len(documents), "skipped": len(causes)}
+    return {"scores": scores, "examples": len(texts), "skipped": len(causes)}
 
 
 def _open_table(reader: Reader, data: Any, split_column: str | None) -> Source:
     table, found = open_query(reader, as_path(data) if isinstance(data, str) else data)
-    return Source(table=table, inputs=found.inputs, split_column=split_column)
+    return Source(table=table, inputs=found.inputs, split_column=split_column or table.split_column)
 
 
 def _test_rows(source: Source) -> Source:

@@ -1,34 +1,25 @@
-"""`fit`: from the user's data to a trained run."""
+"""`fit` and `fit_joint`: from the user's data to trained runs."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
-from itertools import chain
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from polytoken.files import as_path
-from polytoken.models.model import Model, ModelConfig
+from polytoken.files import as_path, suffix
 from polytoken.progress import Reporter
-from polytoken.recipes import Recipe, get_recipe
-from polytoken.recipes.text import CONTEXT, NEXT_TOKEN_RECIPE
-from polytoken.registry import get_domain
+from polytoken.recipes import Recipe
 from polytoken.run.arguments import checked
 from polytoken.run.destination import Destination
-from polytoken.run.preparation import Prepared, prepare_labelled, prepare_running_text
+from polytoken.run.plans import read_plan
+from polytoken.run.request import Request
 from polytoken.run.run import Run, load
-from polytoken.run.settings import Settings, resolve_settings
-from polytoken.run.sources import open_source
-from polytoken.run.splitting import find_copies
-from polytoken.run.storage import check_storable
+from polytoken.run.settings import resolve_settings
+from polytoken.run.training import train_runs
 from polytoken.training.acceleration import choose_device, choose_precision
-from polytoken.training.checkpoints import fingerprint
-from polytoken.training.loop import train
-from polytoken.training.metrics import format_metrics
-from polytoken.training.objectives import Supervised
+from polytoken.training.distribution import join_team
 
-OBJECTIVES = ("supervised", "next")
+_Path = str | os.PathLike[str]
 
 
 def fit(
@@ -39,154 +30,99 @@ def fit(
     target: str | Sequence[str] | None = None,
     task: str | None = None,
     objective: str = "supervised",
+    split: str | None = None,
     split_column: str | None = None,
     group_column: str | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: _Path | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    init: Run | _Path | None = None,
     preset: str | None = None,
     device: str | torch.device | None = None,
     workers: int | None = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train a model on a table, a folder of class folders, or running text.
+    """Train a model on a table, a folder of class folders, running text or a data set.
 
     Args:
-        data: A path, a DataFrame, a dict of lists or a list of dicts.
+        data: A path, a DataFrame, a dict of lists, a list of dicts, a PyTorch or Hugging Face data set, or
+            "public:NAME".
         inputs: For a table, each input column and its domain.
-        domain: For a folder, a file of molecules or a file of text, its domain.
+        domain: For a folder, a file of molecules or text, or a data set of pairs, its domain.
         target: The column or columns to predict.
-        task: "classification" or "regression", in place of what the target's values suggest.
-        objective: "supervised", or "next" to learn to continue text.
+        task: "classification", "regression", "multilabel" or "tokens", in place of what the target suggests.
+        objective: "supervised"; "masked" to pretrain without labels; or "next" to learn to continue text.
+        split: "random", "stratified" or "scaffold", in place of the recipe's way to draw held-out rows.
         split_column: The column that says train, valid or test. Without one, the rows are split here.
         group_column: A column, such as a patient's id, whose equal values stay on one side of that split.
         out: The folder to save the run in, and its checkpoints meanwhile.
         overwrite: Replace a run that is already in `out`.
         resume: Continue the run in `out`, which must have the same data and settings.
+        init: A run, or its folder, whose weights and tokenizer options to start from.
         preset: "tiny", "small" or "base". By default the recipe's own size, which suits a CPU.
         device: By default a CUDA device if there is one.
         workers: The processes that tokenize. By default one, or all cores if the job proves long.
         quiet: Print nothing.
-        settings: Tokenizer options and changes to the recipe, such as `hydrogens=True` or `epochs=10`.
+        settings: Tokenizer options and changes to the recipe, such as `hydrogens=True`, `epochs=10` or `ensemble=5`.
     """
-    reporter = Reporter(quiet)
-    targets = [checked("target", name, str) for name in _listed(target)]
-    if inputs is not None and not (isinstance(inputs, Mapping) and inputs):
-        raise ValueError(f"inputs maps each column to its domain, as in {{'smiles': 'molecule'}}, not {inputs!r}")
-    domains = list(inputs.values()) if inputs else [domain] if domain else []
-    chosen = resolve_settings(
-        _recipes(domains, objective, targets, task), checked("preset", preset, str | None), settings
-    )
-    on = choose_device(device)
-    choose_precision(chosen.schedule.precision, on)
-    if group_column is not None and chosen.split == "scaffold":
-        raise ValueError("give either a scaffold split or a group column")
-    destination = Destination(None if out is None else as_path(out), overwrite, resume)
-
-    labelled = objective == "supervised"
-    source = open_source(
-        data,
+    if isinstance(data, str | os.PathLike) and objective == "supervised" and suffix(as_path(data)) == ".toml":
+        raise ValueError(f"{data} is a plan for several data sets: give it to fit_joint")
+    request = Request(
+        data=data,
         inputs=inputs,
         domain=domain,
-        targets=targets,
+        target=target,
+        task=task,
+        objective=objective,
+        split=split,
         split_column=split_column,
         group_column=group_column,
-        labelled=labelled,
     )
-    prepared = (
-        prepare_labelled(source, chosen, task, workers, reporter)
-        if labelled
-        else prepare_running_text(source, chosen, reporter)
-    )
-    if out is not None:
-        check_storable(prepared.reader)
-    learnt = prepared.objective.targets if isinstance(prepared.objective, Supervised) else ()
-    tasks = {found.name: found.describe() for found in learnt} or {"text": "next token"}
-    reporter.say("Task: " + "; ".join(f"{name}: {kind}" for name, kind in tasks.items()))
-    reporter.say("Examples: " + ", ".join(f"{len(found):,} {name}" for name, found in prepared.examples.items()))
-
-    copies = find_copies(source, prepared.rows, reporter)
-
-    examples = prepared.examples
-    outputs = {found.name: found.outputs for found in learnt}
-    config = ModelConfig(
-        backbone=chosen.backbone,
-        layouts=chosen.layouts(prepared.reader),
-        outputs=outputs,
-        pooling=chosen.lead.pooling,
-        causal=not labelled,
-    )
-    digest = None if out is None else _fingerprint(config, chosen, prepared)
-    if destination.is_finished(digest):
-        reporter.say(f"The run in {out} is already finished")
-        return load(str(out), device=on)
-    checkpoint = destination.checkpoint(digest)
-    with torch.random.fork_rng(devices=[on] if on.type == "cuda" else []):  # the caller's random state is left alone
-        torch.manual_seed(chosen.schedule.seed)
-        model = Model(config).to(on)
-        record = train(model, [prepared.job()], chosen.schedule, reporter, checkpoint)
-
-    report = {
-        "tasks": tasks,
-        **_score(model, prepared, reporter),
-        "examples": {name: len(found) for name, found in examples.items()},
-        "skipped": prepared.skipped,
-        "schedule": asdict(chosen.schedule),
-        "augment": chosen.augmenting,
-        "label_smoothing": chosen.lead.label_smoothing,
-        **record,
-        "held_out_rows": {name: prepared.rows[name] for name in ("valid", "test")},
-        "also_in_train": copies,
-        "fingerprint": digest,
-    }
-    run = Run(
-        model=model, reader=prepared.reader, targets=tuple(learnt), context=None if labelled else CONTEXT, report=report
-    )
-    if checkpoint is not None:
-        run.save(checkpoint.folder, overwrite=overwrite or resume)
-        checkpoint.remove()
-        reporter.say(f"Saved to {out}")
-    return run
+    how: dict[str, Any] = {"init": init, "preset": preset, **settings}
+    return fit_requests({"": request}, how, out, overwrite, resume, device, workers, quiet)[""]
 
 
-def _fingerprint(config: ModelConfig, settings: Settings, prepared: Prepared) -> str:
-    choices = [config.to_json(), asdict(settings.schedule), settings.augmenting, settings.lead.label_smoothing]
-    sizes = [len(found) for found in prepared.examples.values()]
-    return fingerprint([*choices, sizes], chain(*prepared.examples.values()))
+def fit_joint(
+    plan: _Path,
+    *,
+    out: _Path | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    device: str | torch.device | None = None,
+    workers: int | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> dict[str, Run]:
+    """Train one backbone on all the data sets of a TOML file, and return a run for each.
+
+    The arguments are `fit`'s. `settings` take the place of the file's own, and each run is saved in `out/<name>`.
+    """
+    requests, shared = read_plan(as_path(plan), settings)
+    return fit_requests(requests, shared, out, overwrite, resume, device, workers, quiet)
 
 
-def _listed(names: Any) -> list[Any]:
-    if isinstance(names, Iterable) and not isinstance(names, str):
-        return list(names)
-    return [] if names is None else [names]
-
-
-def _recipes(domains: list[str], objective: str, targets: Sequence[str], task: str | None) -> dict[str, Recipe]:
-    if objective not in OBJECTIVES:
-        raise ValueError(f"unknown objective {objective!r}; choose from {', '.join(OBJECTIVES)}")
-    if not domains:
-        raise ValueError("say what the data holds: an input column and its domain for a table, or a folder's domain")
-    if objective == "supervised":
-        return {get_domain(domain).name: get_recipe(domain) for domain in domains}
-    if domains != ["text"] or targets or task:
-        raise ValueError(
-            "objective 'next' takes one input of the domain text, which may be code or SMILES, and no target or task"
-        )
-    return {"text": NEXT_TOKEN_RECIPE}
-
-
-def _score(model: Model, prepared: Prepared, reporter: Reporter) -> dict[str, Any]:
-    held_out = {name: found for name, found in prepared.examples.items() if found and name != "train"}
-    scores = {name: prepared.objective.score(model, found) for name, found in held_out.items()}
-    baseline = {
-        name: prepared.objective.baseline(prepared.examples["train"], found) for name, found in held_out.items()
-    }
-    for split, by_target in scores.items():
-        for name, metrics in by_target.items():
-            reporter.say(
-                f"{split} {name}: {format_metrics(metrics)}  (baseline: {format_metrics(baseline[split][name])})"
-            )
-    if not scores:
-        reporter.say("No rows were held out, so there is no score")
-    return {"scores": scores, "baseline": baseline}
+def fit_requests(
+    requests: Mapping[str, Request],
+    settings: Mapping[str, Any],
+    out: _Path | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    device: str | torch.device | None = None,
+    workers: int | None = None,
+    quiet: bool = False,
+) -> dict[str, Run]:
+    on, changes = choose_device(device), dict(settings)
+    team = join_team(on)
+    destination = Destination(None if out is None else as_path(out), tuple(requests), overwrite, resume, team)
+    requests = team.in_turn(lambda: {name: request.resolved() for name, request in requests.items()})
+    recipes: dict[str, Recipe] = {}
+    for request in requests.values():
+        recipes |= {domain: recipe for domain, recipe in request.recipes().items() if domain not in recipes}
+    if sum("number" in request.recipes() for request in requests.values()) > 1:
+        raise ValueError("only one of several data sets may have columns of numbers, since they share an encoder")
+    init, preset = changes.pop("init", None), checked("preset", changes.pop("preset", None), str | None)
+    start = init if init is None or isinstance(init, Run) else load(init, device="cpu")
+    chosen = resolve_settings(recipes, preset, changes, start)
+    choose_precision(chosen.schedule.precision, on)
+    return train_runs(requests, chosen, destination, on, workers, Reporter(quiet or not team.leads))

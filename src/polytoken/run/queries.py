@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from polytoken.datasets.adapters import dataset_table, is_dataset
 from polytoken.datasets.examples import Input, Reader, name_files
 from polytoken.datasets.folders import FILE_COLUMN, files_table, list_files
 from polytoken.datasets.tables import TABLE_SUFFIXES, Table, read_table
@@ -28,7 +29,11 @@ def open_query(reader: Reader, x: Any) -> tuple[Table, Reader]:
     domain = reader.inputs[0].domain
     if isinstance(x, os.PathLike) or (isinstance(x, str) and _is_path(x, domain)):
         return _open_path(reader, as_path(x))
-    if isinstance(x, pd.DataFrame | Mapping):
+    if is_dataset(x):
+        table = dataset_table(x)
+        named = all(table.has(spec.column) for spec in reader.inputs)
+        return _open_table(reader, table) if named or not table.structure else _with_one_input(reader, table, "input")
+    if isinstance(x, pd.DataFrame | Mapping | Table):
         return _open_table(reader, x)
     items = [x] if _is_one_input(x, domain) else cells_of(x)
     if items and all(isinstance(item, dict) for item in items):

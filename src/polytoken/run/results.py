@@ -7,27 +7,66 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polytoken.datasets.examples import Example
 from polytoken.datasets.tables import Table
 from polytoken.datasets.targets import Target
 
 
-def summarise(target: Target, decoded: np.ndarray) -> np.ndarray:
-    """Return [B, 2]: the value, or the likeliest class and its probability (of two, the greater label's)."""
+def answer_columns(target: Target, predicted: np.ndarray) -> dict[str, np.ndarray]:
+    """Turn each model's values [models, n] or probabilities [models, n, classes] into result columns [n].
+
+    A class is given as its number.
+    """
+    mean, name = predicted.mean(0), target.name
     if target.classes is None:
-        return np.stack([decoded, decoded], 1)
-    return np.stack([decoded.argmax(1), decoded[:, 1] if target.outputs == 2 else decoded.max(1)], 1)
+        columns, shown = {f"{name}_pred": mean}, {name: predicted}
+    elif target.multilabel:
+        labels = np.array(target.classes, object)
+        joined = [str(target.separator).join(map(str, labels[row])) for row in mean > 0.5]
+        columns = {f"{name}_pred": np.array(joined, object)}
+        shown = {f"{name}_{label}": predicted[..., index] for index, label in enumerate(labels)}
+    else:
+        chosen = mean.argmax(1)
+        columns = {f"{name}_pred": chosen}
+        shown = {name: predicted[:, np.arange(len(chosen)), 1 if target.outputs == 2 else chosen]}
+    for prefix, each in shown.items():
+        if target.classes is not None:
+            columns[f"{prefix}_prob"] = each.mean(0)
+        if len(each) > 1:
+            columns[f"{prefix}_std"] = each.std(0, ddof=1)
+    return columns
 
 
-def result_columns(targets: Sequence[Target], summaries: np.ndarray, errors: Sequence[str | None]) -> dict[str, Any]:
-    """Name the columns of `summaries` [rows, targets, 2], which is NaN where a row has an error."""
+def by_element(target: Target, columns: Mapping[str, np.ndarray], batch: Sequence[Example]) -> dict[str, np.ndarray]:
+    """Turn a row for each token into an array for each sample. An example's values are its elements' tokens."""
+    results = {name: np.empty(len(batch), object) for name in columns}
+    for name, column in columns.items():
+        labelled = target.classes is not None and name == f"{target.name}_pred"
+        values, start = np.array(target.classes)[column] if labelled else column, 0
+        for index, example in enumerate(batch):
+            owners = example.values
+            cell = values[start + owners]
+            results[name][index] = np.where(owners < 0, None, cell) if (owners < 0).any() else cell
+            start += len(example)
+    return results
+
+
+def result_columns(
+    targets: Sequence[Target], parts: Sequence[Mapping[str, np.ndarray]], errors: Sequence[str | None]
+) -> dict[str, Any]:
+    """Join the batches' columns, with a blank for each row that has an error."""
+    read = np.array([error is None for error in errors], bool)
+    rows = np.where(read, read.cumsum() - 1, -1)
+    classes = {f"{t.name}_pred": t.classes for t in targets if t.classes and not (t.multilabel or t.per_token)}
     columns: dict[str, Any] = {}
-    for target, (answers, chances) in zip(targets, summaries.transpose(1, 2, 0), strict=True):
-        if target.classes is None:
-            columns[f"{target.name}_pred"] = answers
+    for name in parts[0]:
+        values = np.concatenate([part[name] for part in parts])
+        if name in classes:
+            columns[name] = pd.array(list(classes[name])).take(np.append(values, -1)[rows], allow_fill=True)
+        elif values.dtype == object:
+            columns[name] = pd.Series(np.append(values, np.array([None]))[rows], dtype=object)
         else:
-            chosen = np.nan_to_num(answers, nan=-1).astype(int)
-            columns[f"{target.name}_pred"] = pd.array(list(target.classes)).take(chosen, allow_fill=True)
-            columns[f"{target.name}_prob"] = chances
+            columns[name] = np.append(values, np.nan)[rows]
     return columns | {"error": pd.Series(errors, dtype=object)}
 
 

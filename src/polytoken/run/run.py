@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Any
@@ -11,18 +11,19 @@ import numpy as np
 import pandas as pd
 import torch
 
-from polytoken.datasets.examples import Example, Reader
+from polytoken.datasets.examples import Example, Reader, fields_of
 from polytoken.datasets.tables import Table
 from polytoken.datasets.targets import Target
 from polytoken.files import as_path
 from polytoken.models.generation import continue_ids
-from polytoken.models.model import Model, Output
+from polytoken.models.model import Model
 from polytoken.progress import Reporter
 from polytoken.run import storage
 from polytoken.run.arguments import checked
 from polytoken.run.evaluation import evaluate_labelled, evaluate_text
+from polytoken.run.labelling import element_owners
 from polytoken.run.queries import open_query
-from polytoken.run.results import result_columns, summarise, with_own_columns
+from polytoken.run.results import answer_columns, by_element, result_columns, with_own_columns
 from polytoken.tokens import TokenSet
 from polytoken.training.acceleration import choose_device
 from polytoken.training.inference import infer
@@ -31,11 +32,16 @@ from polytoken.training.objectives import Supervised
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Run:
-    model: Model
+    models: tuple[Model, ...]  # several for an ensemble
     reader: Reader
     targets: tuple[Target, ...]
     context: int | None  # the tokens that a language model reads at once; None for any other run
     report: dict[str, Any]
+
+    @property
+    def model(self) -> Model:
+        """The model; of an ensemble, the first."""
+        return self.models[0]
 
     def __repr__(self) -> str:
         inputs = {spec.column: spec.domain for spec in self.reader.inputs}
@@ -44,18 +50,26 @@ class Run:
     def predict(self, x: Any, *, workers: int | None = None, quiet: bool = True) -> pd.DataFrame:
         """Return the input's own columns, `<target>_pred`, `<target>_prob` for classes, and `error`.
 
+        An ensemble adds `<target>_std`, the spread among its models.
+
         `x` is a list of inputs, a table (a path, a DataFrame, dicts), or the `Path` of a folder or of one file.
         Every row keeps its place; one that cannot be read has no prediction, and the cause in `error`.
         """
-        if not self.targets:
-            raise ValueError("this run continues text and has no target: use generate or embed")
-        objective = Supervised(self.targets)
+        self._need_targets()
+        table, examples, errors = self._read(x, workers, quiet, any(target.per_token for target in self.targets))
 
-        def keep(out: Output) -> np.ndarray:
-            return np.stack([summarise(*pair) for pair in zip(self.targets, objective.decode(out), strict=True)], 1)
+        def columns(batch: list[Example], predictions: list[np.ndarray]) -> dict[str, np.ndarray]:
+            found: dict[str, np.ndarray] = {}
+            for target, predicted in zip(self.targets, predictions, strict=True):
+                own = answer_columns(target, predicted)
+                found |= by_element(target, own, batch) if target.per_token else own
+            return found
 
-        table, summaries, errors = self._apply(x, keep, np.empty((len(self.targets), 2)), workers, quiet)
-        return with_own_columns(x, table, result_columns(self.targets, summaries, errors))
+        # The first part names the columns even if no row can be read.
+        empty = [np.empty((len(self.models), 0, *[t.outputs] * (t.classes is not None))) for t in self.targets]
+        answered = Supervised(self.targets).predict(self.models, examples)
+        parts = [columns([], empty), *(columns(*batch) for batch in answered)]
+        return with_own_columns(x, table, result_columns(self.targets, parts, errors))
 
     def evaluate(
         self, data: Any, *, split_column: str | None = None, workers: int | None = None, quiet: bool = True
@@ -67,7 +81,8 @@ class Run:
         reporter = Reporter(quiet)
         if self.context is not None:
             return evaluate_text(self.model, self.reader, self.context, data, split_column)
-        return evaluate_labelled(self.model, self.reader, self.targets, data, split_column, workers, reporter)
+        self._need_targets()
+        return evaluate_labelled(self.models, self.reader, self.targets, data, split_column, workers, reporter)
 
     def embed(self, x: Any, *, workers: int | None = None, quiet: bool = True) -> np.ndarray:
         """Return float32 vectors [rows, D] for what `predict` takes. An unreadable row is NaN, with a warning."""
@@ -79,8 +94,12 @@ class Run:
 
     def embed_table(self, x: Any, *, workers: int | None, quiet: bool) -> tuple[Table, np.ndarray, list[str | None]]:
         """Return the rows of `x`, their vectors and each one's error."""
-        like = np.empty(self.model.config.backbone.width, np.float32)
-        return self._apply(x, lambda out: out.pooled.float().cpu().numpy(), like, workers, quiet)
+        table, examples, errors = self._read(x, workers, quiet)
+        parts = [out.pooled.float().cpu().numpy() for _, out in infer(self.model, examples)]
+        vectors = np.full((len(table), self.model.config.backbone.width), np.nan, np.float32)
+        if parts:
+            vectors[[error is None for error in errors]] = np.concatenate(parts)
+        return table, vectors, errors
 
     def generate(
         self,
@@ -124,28 +143,34 @@ class Run:
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         storage.save(as_path(folder), vars(self), overwrite)
 
-    def _apply(
-        self, x: Any, keep: Callable[[Output], np.ndarray], like: np.ndarray, workers: int | None, quiet: bool
-    ) -> tuple[Table, np.ndarray, list[str | None]]:
-        """Stream the rows of `x` through the model, holding only what `keep` takes from each batch: `like` a row."""
+    def _need_targets(self) -> None:
+        if not self.targets:
+            other = "embed, or train from it with init" if self.context is None else "generate or embed"
+            raise ValueError(f"this run has no target: use {other}")
+
+    def _read(
+        self, x: Any, workers: int | None, quiet: bool, owners: bool = False
+    ) -> tuple[Table, Iterator[Example], list[str | None]]:
+        """Return the rows of `x`, a stream of the readable ones, and each row's error, which that stream fills in.
+
+        With `owners`, an example's values are the token of each of its elements.
+        """
         table, reader = open_query(self.reader, x)
+        inputs = fields_of(table, reader.inputs)[0].cells if owners else []
         errors: list[str | None] = []
 
         def examples() -> Iterator[Example]:
-            for sample in Reporter(quiet).track(reader.read(table, workers), "Reading", len(table)):
+            for row, sample in enumerate(Reporter(quiet).track(reader.read(table, workers), "Reading", len(table))):
                 errors.append(sample if isinstance(sample, str) else None)
                 if not isinstance(sample, str):
-                    yield Example(sample)
+                    yield Example(sample, element_owners(inputs[row], sample[0]) if owners else ())
 
-        parts = [keep(out) for _, out in infer(self.model, examples())]
-        results = np.full((len(table), *like.shape), np.nan, like.dtype)
-        if parts:
-            results[[error is None for error in errors]] = np.concatenate(parts)
-        return table, results, errors
+        return table, examples(), errors
 
 
 def load(folder: str | os.PathLike[str], *, device: str | torch.device | None = None) -> Run:
     """Open a saved run, by default on a CUDA device if there is one. Nothing in the folder is run as code."""
     run = Run(**storage.load(as_path(folder)))
-    run.model.to(choose_device(device))
+    for model in run.models:
+        model.to(choose_device(device))
     return run

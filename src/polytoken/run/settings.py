@@ -5,16 +5,20 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, get_type_hints
 
 import numpy as np
+import torch
 
 from polytoken.datasets.examples import Example, Reader
 from polytoken.layers.config import PRESETS, BackboneConfig, get_preset
+from polytoken.models.model import Model
 from polytoken.recipes import Recipe
 from polytoken.registry import Layout, OptionError, Options, get_domain
 from polytoken.run.arguments import checked, plain
+from polytoken.run.run import Run
 from polytoken.training.schedule import Schedule
 
-_SPLIT_KINDS = ("random", "stratified", "scaffold")
-_RECIPE_FIELDS = ("pooling", "label_smoothing", "window")
+_RECIPE_FIELDS = ("pooling", "label_smoothing", "window", "bias", "balance")
+_FREE_FIELDS = ("dropout", "checkpointing")  # of a backbone, those that its weights do not depend on
+_MOST_MODELS = 100
 # Others lie from 0 to the largest 64-bit integer, and their own classes may ask for more.
 _BOUNDS = {
     **dict.fromkeys(("depth", "width", "heads", "kv_heads", "hidden"), (1, 2**20)),
@@ -31,7 +35,9 @@ class Settings:
     backbone: BackboneConfig
     schedule: Schedule
     augmenting: bool
-    split: str | None  # None for the recipe's way
+    cache: bool
+    ensemble: int
+    start: Model | None  # the weights to begin from
 
     @property
     def lead(self) -> Recipe:
@@ -52,13 +58,34 @@ class Settings:
             layouts[domain] = layout if window is None else replace(layout, window=window)
         return layouts
 
-    def augment(self, example: Example, rng: np.random.Generator) -> Example:
-        if not self.augmenting:
+    def member_schedule(self, member: int) -> Schedule:
+        """Return the schedule of one model of the ensemble: its own seed, and its share of a time budget."""
+        seed, minutes = self.schedule.seed, self.schedule.minutes
+        own = int(np.random.SeedSequence([seed, member]).generate_state(1)[0]) if member else seed
+        return replace(self.schedule, seed=own, minutes=minutes and minutes / self.ensemble)
+
+    def augment(self, per_token: Sequence[bool], example: Example, rng: np.random.Generator) -> Example:
+        """`per_token` tells which of the example's targets label the tokens of its first set, and must follow them."""
+        first, *others = example.sets
+        if not self.augmenting or (any(per_token) and self.recipes[first.domain].augment_moves_content):
             return example
-        return Example([self.recipes[tokens.domain].augment(tokens, rng) for tokens in example.sets], example.values)
+        first = first.replace(source=torch.arange(len(first))) if any(per_token) else first
+        sets = [self.recipes[tokens.domain].augment(tokens, rng) for tokens in (first, *others)]
+        if not any(per_token):
+            return Example(sets, example.values)
+        moved = np.full(len(first), -1)
+        moved[np.asarray(sets[0].source)] = np.arange(len(sets[0]))
+
+        def followed(marks: np.ndarray) -> np.ndarray:
+            rows = moved[marks[:, 0].astype(np.int64)]
+            return np.column_stack([rows, marks[:, 1:]])[rows >= 0]
+
+        return Example(sets, [followed(x) if own else x for x, own in zip(example.values, per_token, strict=True)])
 
 
-def resolve_settings(recipes: Mapping[str, Recipe], preset: str | None, changes: Mapping[str, Any]) -> Settings:
+def resolve_settings(
+    recipes: Mapping[str, Recipe], preset: str | None, changes: Mapping[str, Any], start: Run | None = None
+) -> Settings:
     """Hand each of `changes` to the tokenizer, backbone, schedule or recipe that has a field of its name."""
     left = {name: plain(value) for name, value in changes.items()}
 
@@ -71,30 +98,52 @@ def resolve_settings(recipes: Mapping[str, Recipe], preset: str | None, changes:
     known = {domain: get_domain(domain).option_names for domain in recipes}
     for_tokenizers = {name: left.pop(name) for names in known.values() for name in names if name in left}
     options = {
-        domain: get_domain(domain).resolve(
-            {**recipe.options, **{k: v for k, v in for_tokenizers.items() if k in known[domain]}}
-        )
+        domain: _options(domain, recipe, {k: v for k, v in for_tokenizers.items() if k in known[domain]}, start)
         for domain, recipe in recipes.items()
     }
     backbone_names, schedule_names = ([field.name for field in fields(kind)] for kind in (BackboneConfig, Schedule))
     for_backbone, for_schedule = take(BackboneConfig, backbone_names), take(Schedule, schedule_names)
     for_recipe = take(Recipe, _RECIPE_FIELDS)
-    augmenting = checked("augment", left.pop("augment", True), bool)
-    if (split := left.pop("split", None)) not in (None, *_SPLIT_KINDS):
-        raise ValueError(f"unknown split {split!r}; choose from {', '.join(_SPLIT_KINDS)}, or name a group column")
-    if split == "scaffold" and next(iter(recipes)) != "molecule":
-        raise ValueError("a scaffold split needs molecules as the first input")
+    augmenting, cache = (checked(name, left.pop(name, True), bool) for name in ("augment", "cache"))
+    ensemble = checked("ensemble", left.pop("ensemble", 1), int, 1, _MOST_MODELS)
     if left:
-        names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment", "split"}.union(*known.values())
-        raise OptionError(f"unknown setting {next(iter(left))!r}; choose from {', '.join(sorted(names))}")
+        names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment", "cache", "ensemble"}
+        choices = ", ".join(sorted(names.union(*known.values())))
+        raise OptionError(f"unknown setting {next(iter(left))!r}; choose from {choices}")
 
     recipes = {domain: replace(recipe, **for_recipe) for domain, recipe in recipes.items()}
     lead = next(iter(recipes.values()))
-    shape = replace(PRESETS["tiny"], **lead.size) if preset is None else get_preset(preset)
-    backbone = replace(shape, **{**lead.backbone, **for_backbone})
+    backbone = _backbone(lead, preset, for_backbone, start)
     # Recipes are tuned at the width of `tiny`; wider layers need smaller steps.
     rate = lead.schedule.learning_rate * min(1, PRESETS["tiny"].width / backbone.width)
-    schedule = replace(lead.schedule, **{"learning_rate": rate, **for_schedule})
     return Settings(
-        recipes=recipes, options=options, backbone=backbone, schedule=schedule, augmenting=augmenting, split=split
+        recipes=recipes,
+        options=options,
+        backbone=backbone,
+        schedule=replace(lead.schedule, **{"learning_rate": rate, **for_schedule}),
+        augmenting=augmenting,
+        cache=cache,
+        ensemble=ensemble,
+        start=None if start is None else start.model,
     )
+
+
+def _options(domain: str, recipe: Recipe, changes: Options, start: Run | None) -> dict[str, Any]:
+    earlier = {} if start is None else start.reader.options.get(domain, {})
+    if "vocab" in earlier and "vocab" in changes:
+        raise ValueError(f"the run to start from has its own {domain} vocabulary; leave out vocab")
+    inherited = {name: value for name, value in earlier.items() if name not in recipe.relearnt}
+    return get_domain(domain).resolve({**recipe.options, **inherited, **changes})
+
+
+def _backbone(recipe: Recipe, preset: str | None, changes: Mapping[str, Any], start: Run | None) -> BackboneConfig:
+    shape = replace(PRESETS["tiny"], **recipe.size) if preset is None else get_preset(preset)
+    if start is None:
+        return replace(shape, **{**recipe.backbone, **changes})
+    held = start.model.config.backbone
+    if differing := [k for k, v in changes.items() if k not in _FREE_FIELDS and v != getattr(held, k)] + ["preset"] * (
+        preset is not None and (shape.depth, shape.width) != (held.depth, held.width)
+    ):
+        raise ValueError(f"the run to start from sets the model's shape; leave out {differing[0]}")
+    free = {name: recipe.backbone.get(name, getattr(shape, name)) for name in _FREE_FIELDS}
+    return replace(held, **{**free, **changes})

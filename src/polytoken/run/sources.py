@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from polytoken.datasets.adapters import LABEL_COLUMN, dataset_table, is_dataset
 from polytoken.datasets.examples import Input, name_files
-from polytoken.datasets.folders import FILE_COLUMN, files_table, list_files, read_folder
+from polytoken.datasets.folders import FILE_COLUMN, files_table, read_folder, read_unlabelled
 from polytoken.datasets.tables import Table, read_table
 from polytoken.files import as_path, suffix
 from polytoken.registry import get_domain
@@ -23,6 +24,7 @@ class Source:
     targets: Sequence[str] = ()
     split_column: str | None = None
     group_column: str | None = None
+    split: str | None = None  # how to draw the held-out rows; None for the recipe's way
 
 
 def open_source(
@@ -40,22 +42,26 @@ def open_source(
     path = as_path(data) if isinstance(data, str | os.PathLike) else None
     if path is not None:
         path.stat()  # a missing file is the likeliest mistake
-        if path.is_dir() or (domain is not None and not labelled):
+        if path.is_dir() or (domain not in (None, "molecule") and not labelled):
             if domain is None or len(targets) > 1 or split_column or group_column:
                 raise ValueError(f"{data} is not a table, so it has no columns to name: give only its domain")
-            return _open_classes(path, domain, *targets) if labelled else _open_texts(path)
+            return _open_classes(path, domain, *targets) if labelled else _open_unlabelled(path, domain)
+    if is_dataset(data):
+        data = dataset_table(data)
+        targets = targets or [LABEL_COLUMN] * (labelled and data.has(LABEL_COLUMN))
     if labelled and not targets:
         raise ValueError("name the target: the column to predict")
 
     table = read_table(data, [*(inputs or ()), *targets, *filter(None, [split_column, group_column])])
     if inputs is None:
-        if table.structure is None or domain != "molecule":
+        if table.structure is None or domain is None or (path is not None and domain != "molecule"):
             raise ValueError(f"{table.name} is a table: name the input column with its domain, not the domain alone")
         inputs = {table.structure: domain}
     names = [table.resolve(name) for name in (*inputs, *targets)]
     if len(set(names)) < len(names):
         raise ValueError("a column may be named once, as an input or as a target")
     specs = tuple(_column_input(table, *named) for named in inputs.items())
+    split_column = split_column or table.split_column
     return Source(table=table, inputs=specs, targets=targets, split_column=split_column, group_column=group_column)
 
 
@@ -81,11 +87,12 @@ def _open_classes(folder: Path, domain: str, target: str = "label") -> Source:
     )
 
 
-def _open_texts(path: Path) -> Source:
+def _open_unlabelled(path: Path, domain: str) -> Source:
     if path.is_dir():
-        table = files_table(path, list_files(path, get_domain("text").suffixes + get_domain("code").suffixes))
+        readable = (domain, "code") if domain == "text" else (domain,)  # source files are running text too
+        table = read_unlabelled(path, [ending for name in readable for ending in get_domain(name).suffixes])
     elif suffix(path) in _NEVER_RUNNING_TEXT:
-        raise ValueError(f"{path} is a table: name its column of text as the input")
+        raise ValueError(f"{path} is a table: name its column of {domain} as the input")
     else:
         table = files_table(path, [path])
-    return Source(table=table, inputs=(Input(FILE_COLUMN, "text", files=True),))
+    return Source(table=table, inputs=(Input(FILE_COLUMN, domain, files=True),), split_column=table.split_column)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from polytoken.datasets.examples import fields_of
 from polytoken.datasets.splits import FEWEST_TO_VALIDATE, HELD_OUT_SHARE, hold_out, read_splits
 from polytoken.datasets.tables.table import is_empty, name_key
 from polytoken.progress import Reporter
-from polytoken.recipes.recipe import same_content
-from polytoken.run.settings import Settings
+from polytoken.recipes.recipe import Recipe, same_content
 from polytoken.run.sources import Source
 from polytoken.tokenizers.molecule import identity
 
@@ -24,7 +24,7 @@ def given_splits(source: Source) -> np.ndarray:
 
 
 def complete_splits(
-    source: Source, settings: Settings, given: np.ndarray, strata: Sequence[Hashable], reporter: Reporter
+    source: Source, recipe: Recipe, seed: int, given: np.ndarray, strata: Sequence[Hashable], reporter: Reporter
 ) -> np.ndarray:
     """Draw from the training rows the splits that the user did not give."""
     rows = np.flatnonzero(given == "train").tolist()
@@ -36,9 +36,7 @@ def complete_splits(
 
     def draw(columns: Sequence[_Keyed]) -> np.ndarray:
         groups = _groups(columns, rows, reporter, "Splitting")
-        return hold_out(
-            given, wanted, groups, [None] * len(given) if settings.split == "random" else strata, settings.schedule.seed
-        )
+        return hold_out(given, wanted, groups, [None] * len(given) if source.split == "random" else strata, seed)
 
     def smallest(splits: np.ndarray) -> int:
         return min(int((splits == name).sum()) for name in wanted)
@@ -46,11 +44,11 @@ def complete_splits(
     if source.group_column is not None:
         return draw([(name_key, _group_cells(source, source.group_column, rows))])
     copies = _copy_keys(source)
-    if settings.split in ("random", "stratified"):
+    if source.split in ("random", "stratified"):
         return draw(copies)
-    splits = draw([(settings.lead.group, copies[0][1])])
+    splits = draw([(recipe.group, copies[0][1])])
     # A few large groups, as in one chemical series, cannot fill a split or would leave a class out of it.
-    may_be_finer = settings.split is None and [key for key, _ in copies] != [settings.lead.group]
+    may_be_finer = source.split is None and [key for key, _ in copies] != [recipe.group]
     if may_be_finer and (smallest(splits) < int(len(rows) * HELD_OUT_SHARE) / 2 or _one_sided(splits, wanted, strata)):
         finer = draw(copies)
         if smallest(finer) > smallest(splits):
@@ -74,9 +72,8 @@ def find_copies(source: Source, rows: Mapping[str, Sequence[int]], reporter: Rep
 
 
 def _copy_keys(source: Source) -> list[_Keyed]:
-    return [
-        (identity if spec.domain == "molecule" else same_content, spec.cells(source.table)) for spec in source.inputs
-    ]
+    fields = fields_of(source.table, source.inputs)
+    return [(identity if domain == "molecule" else same_content, cells) for _, domain, cells in fields]
 
 
 def _group_cells(source: Source, column: str, rows: Sequence[int]) -> list[Any]:

@@ -42,9 +42,10 @@ def check_storable(reader: Reader) -> None:
 def save(folder: Path, run: Mapping[str, Any], overwrite: bool) -> None:
     """Write the fields of a `Run`. Other files in the folder are left alone."""
     check_destination(folder, overwrite)
-    model, reader = run["model"], run["reader"]
+    models, reader = run["models"], run["reader"]
     options, files = _stored_options(reader)
-    files[WEIGHTS] = safetensors.torch.save({name: weight.cpu() for name, weight in model.state_dict().items()})
+    for member, model in enumerate(models):
+        files[_weights_file(member)] = safetensors.torch.save({k: v.cpu() for k, v in model.state_dict().items()})
     files[REPORT] = _json(run["report"])
     manifest = {
         "format_version": FORMAT_VERSION,
@@ -54,7 +55,8 @@ def save(folder: Path, run: Mapping[str, Any], overwrite: bool) -> None:
         "habits": {domain: asdict(habit) for domain, habit in reader.habits.items()},
         "targets": [asdict(target) for target in run["targets"]],
         "context": run["context"],
-        "model": model.config.to_json(),
+        "model": models[0].config.to_json(),
+        "ensemble": len(models),
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
     write_together(folder, files | {MANIFEST: _json(manifest)}, replacing=_run_files(folder))
@@ -88,11 +90,13 @@ def _restore(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         if _vocabulary_file(number) in manifest["sha256"]:
             options[domain]["vocab"] = Vocabulary(read(_vocabulary_file(number)))
     with torch.random.fork_rng(devices=[]):  # the starting weights are thrown away, and the caller's seed is kept
-        model = Model(ModelConfig.from_json(manifest["model"]))
-    model.load_state_dict(safetensors.torch.load(read(WEIGHTS)))
+        models = []
+        for member in range(manifest["ensemble"]):
+            models.append(Model(ModelConfig.from_json(manifest["model"])).eval())
+            models[-1].load_state_dict(safetensors.torch.load(read(_weights_file(member))))
     habits = {domain: Habit(**habit) for domain, habit in manifest["habits"].items()}
     return {
-        "model": model.eval(),
+        "models": tuple(models),
         "reader": Reader(tuple(Input(**spec) for spec in manifest["inputs"]), options, habits),
         "targets": tuple(Target(**target) for target in manifest["targets"]),
         "context": manifest["context"],
@@ -118,7 +122,8 @@ def _stored_options(reader: Reader) -> tuple[dict[str, Any], dict[str, bytes]]:
 def _run_files(folder: Path) -> list[Path]:
     """Return the files in `folder` that have the names of a run's, the manifest first."""
     named = [folder / name for name in (MANIFEST, WEIGHTS, REPORT)]
-    return [path for path in (*named, *folder.glob("vocabulary-[0-9].json")) if path.is_file()]
+    numbered = ("vocabulary-[0-9].json", "model-[1-9].safetensors", "model-[1-9][0-9].safetensors")
+    return [path for path in (*named, *(path for name in numbered for path in folder.glob(name))) if path.is_file()]
 
 
 def _versions() -> dict[str, str]:
@@ -127,6 +132,10 @@ def _versions() -> dict[str, str]:
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
     return versions
+
+
+def _weights_file(member: int) -> str:
+    return f"model-{member}.safetensors" if member else WEIGHTS
 
 
 def _vocabulary_file(domain_number: int) -> str:

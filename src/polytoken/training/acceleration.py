@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import os
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from polytoken.kernels import Plan, bucket
 from polytoken.kernels.dispatch import uses_triton
 from polytoken.models.model import Model
+from polytoken.training.distribution import launched
 
 PRECISIONS = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
 
@@ -20,6 +22,8 @@ _MOST_COMPILATIONS = 64
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
+    if launched() and torch.cuda.is_available() and str(device) in ("None", "cuda"):  # a GPU for each process
+        device = f"cuda:{os.environ['LOCAL_RANK']}"
     if device is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:

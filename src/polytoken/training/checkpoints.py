@@ -3,11 +3,13 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from polytoken.datasets.examples import Example
@@ -15,13 +17,17 @@ from polytoken.files import written_whole
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.safetensors"
+_ANY_NAME = re.compile(r"(?P<partial>\.\w+\.)?checkpoint(-\d+)?\.safetensors")
 
 
-def fingerprint(settings: Any, examples: Iterable[Example]) -> str:
-    """Return a digest of all that decides a run's weights: `settings`, which JSON can hold, and its examples."""
+def fingerprint(settings: Any, examples: Iterable[Example], start: Iterable[Tensor] = ()) -> str:
+    """Return a digest of all that decides a run's weights: JSON `settings`, examples and starting weights."""
     digest = hashlib.sha256(json.dumps(settings).encode())
+    for weight in start:
+        digest.update(weight.numpy(force=True).tobytes())
     for example in examples:
-        digest.update(example.values.tobytes())
+        for value in example.values:
+            digest.update(np.asarray(value).tobytes())
         for t in example.sets:
             for part in (t.ids, t.features, t.positions, t.coords, t.edges, t.relations):
                 digest.update(b"|" if part is None else part.numpy().tobytes())
@@ -32,6 +38,11 @@ def fingerprint(settings: Any, examples: Iterable[Example]) -> str:
 class Checkpoint:
     folder: Path
     fingerprint: str
+    member: int = 0  # of an ensemble
+
+    @property
+    def path(self) -> Path:
+        return self.folder / (f"checkpoint-{self.member}.safetensors" if self.member else FILE_NAME)
 
     def save(self, state: dict[str, Any]) -> None:
         """Write `state`, which nests dicts, lists, tensors and plain values."""
@@ -40,7 +51,7 @@ class Checkpoint:
         tensors: dict[str, Tensor] = {}
         header = {"format_version": FORMAT_VERSION, "fingerprint": self.fingerprint, "seconds": state["seconds"]}
         metadata = {"header": json.dumps(header), "state": json.dumps(_without_tensors(state, tensors))}
-        with written_whole(self.folder / FILE_NAME) as scratch:
+        with written_whole(self.path) as scratch:
             save_file(tensors, scratch, metadata)
             with scratch.open("r+b") as stream:  # so that a power cut cannot leave the name on an empty file
                 os.fsync(stream.fileno())
@@ -49,25 +60,35 @@ class Checkpoint:
         """Return the saved state, or None if there is none."""
         from safetensors import safe_open
 
-        header = read_header(self.folder)
+        header = _read_header(self.path)
         if header is None:
             return None
         if header["fingerprint"] != self.fingerprint:
             raise ValueError(f"the unfinished run in {self.folder} had other data or settings, so it cannot be resumed")
-        with safe_open(self.folder / FILE_NAME, "pt") as stored:
+        with safe_open(self.path, "pt") as stored:
             return _with_tensors(json.loads(stored.metadata()["state"]), stored)
 
-    def remove(self) -> None:
-        """Delete the checkpoint, and any part of one that a kill left behind."""
-        for path in (self.folder / FILE_NAME, *self.folder.glob(f".*.{FILE_NAME}")):
-            path.unlink(missing_ok=True)
+
+def seconds_trained(folder: Path) -> float | None:
+    """Return the time that went into the unfinished run in `folder`; None if it holds none."""
+    headers = [_read_header(path) for path, whole in _files(folder) if whole]
+    return sum(header["seconds"] for header in headers if header) if headers else None
 
 
-def read_header(folder: Path) -> dict[str, Any] | None:
-    """Return the fingerprint and the seconds of training of the checkpoint in `folder`, if it has one."""
+def remove_checkpoints(folder: Path) -> None:
+    """Delete the checkpoints, and any part of one that a kill left behind."""
+    for path, _ in _files(folder):
+        path.unlink(missing_ok=True)
+
+
+def _files(folder: Path) -> list[tuple[Path, bool]]:
+    matches = ((path, _ANY_NAME.fullmatch(path.name)) for path in folder.glob("*checkpoint*"))
+    return [(path, not match["partial"]) for path, match in matches if match]
+
+
+def _read_header(path: Path) -> dict[str, Any] | None:
     from safetensors import SafetensorError, safe_open
 
-    path = folder / FILE_NAME
     if not path.is_file():
         return None
     try:

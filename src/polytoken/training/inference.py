@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from polytoken.batch import pack
-from polytoken.datasets.examples import Example
+from polytoken.datasets.examples import Example, pack_examples
 from polytoken.datasets.sampling import batches
 from polytoken.models.model import Model, Output
 
@@ -19,4 +18,4 @@ def infer(model: Model, examples: Iterable[Example]) -> Iterator[tuple[list[Exam
     model.eval()
     most = _CPU_BATCH_TOKENS if model.device.type == "cpu" else _ACCELERATOR_BATCH_TOKENS
     for batch in batches(examples, len, most, most):
-        yield batch, model(pack([example.sets for example in batch]))
+        yield batch, model(pack_examples(batch))

@@ -17,6 +17,8 @@ from polytoken.datasets.sampling import batches, shuffled_epochs
 from polytoken.models.model import Model
 from polytoken.progress import QUIET, Reporter
 from polytoken.training.checkpoints import Checkpoint
+from polytoken.training.distribution import current_team
+from polytoken.training.logs import Log
 from polytoken.training.metrics import format_metrics
 from polytoken.training.objectives import Objective, Scores
 from polytoken.training.schedule import Schedule
@@ -35,11 +37,13 @@ class Job:
     train: Sequence[Example]
     valid: Sequence[Example] = ()
     augment: Callable[[Example, np.random.Generator], Example] = lambda example, rng: example
+    scope: str = ""  # goes before the names of its scores, where there are several jobs
 
     def stream(self, schedule: Schedule) -> Iterator[list[Example]]:
         rng = np.random.default_rng(schedule.seed)
-        augmented = (self.augment(example, rng) for example in shuffled_epochs(self.train, schedule.seed))
-        return batches(augmented, len, min(schedule.batch_size, len(self.train)), schedule.batch_tokens)
+        examples = shuffled_epochs(self.train, schedule.seed)
+        posed = (self.objective.pose(self.augment(example, rng), rng) for example in examples)
+        return batches(posed, len, min(schedule.batch_size, len(self.train)), schedule.batch_tokens)
 
     def epoch_tokens(self) -> int:
         """Estimate the tokens of one epoch, which cropping makes fewer than the data's."""
@@ -71,12 +75,13 @@ def train(
     schedule: Schedule,
     reporter: Reporter = QUIET,
     checkpoint: Checkpoint | None = None,
+    log: Log | None = None,
 ) -> dict[str, Any]:
     """Train `model` in place, leave it with the weights that validated best, and return a record of the run.
 
     With a `checkpoint`, the run is saved there as it goes, and continues from what is already there.
     """
-    start = time.perf_counter()
+    start, team = time.perf_counter(), current_team()
     sizes = [(len(job.train), job.epoch_tokens()) for job in jobs]
     batch_tokens = sum(min(schedule.batch_tokens, schedule.batch_size * tokens // count) for count, tokens in sizes)
     saved = checkpoint.load() if checkpoint else None
@@ -89,7 +94,8 @@ def train(
     steps, start = progress.steps, start - progress.seconds
     stepper = Stepper(model, schedule, steps, batch_tokens)
     weights = sum(weight.numel() for weight in model.parameters())
-    reporter.say(f"Training {weights:,} weights for {steps:,} steps on {model.device} in {stepper.precision}")
+    place = f"{team.size} {model.device.type} processes" if team.size > 1 else model.device
+    reporter.say(f"Training {weights:,} weights for {steps:,} steps on {place} in {stepper.precision}")
     if saved:
         stepper.restore(saved["stepper"])
         progress.losses = [loss.to(model.device) for loss in progress.losses]
@@ -98,7 +104,7 @@ def train(
     def save() -> None:
         _check_finite(progress, model)  # so that the last good checkpoint stays
         progress.seconds = time.perf_counter() - start
-        if checkpoint:
+        if checkpoint and team.leads:
             checkpoint.save({"seconds": progress.seconds, "progress": vars(progress), "stepper": stepper.state()})
 
     if schedule.minutes and not saved:
@@ -115,7 +121,7 @@ def train(
         progress.step += 1
         if progress.step in checks:
             _check_finite(progress, model)
-            _validate(model, jobs, progress, reporter)
+            _validate(model, jobs, progress, reporter, log if team.leads else None)
         if progress.step in checks or time.perf_counter() - start > progress.seconds + _SECONDS_BETWEEN_SAVES:
             save()
 
@@ -143,13 +149,15 @@ def _steps_within(seconds: float, model: Model, jobs: Sequence[Job], schedule: S
         spare = copy.deepcopy(model)
         stepper = Stepper(spare, replace(schedule, compile=False), 10**9, batch_tokens)
         objectives, groups, times = [job.objective for job in jobs], _groups(jobs, schedule), [time.perf_counter()]
-        while len(times) < 4 or times[-1] - times[1] < min(_TRIAL_SHARE * seconds, _LONGEST_TRIAL_SECONDS):
+        trial = min(_TRIAL_SHARE * seconds, _LONGEST_TRIAL_SECONDS)
+        while stepper.team.agree(len(times) < 4 or times[-1] - times[1] < trial):
             stepper.step(objectives, next(groups)).cpu()
             times.append(time.perf_counter())
     _score(spare, jobs)
     now = time.perf_counter()
     left = seconds - (now - start) - _CHECKS * (now - times[-1])
-    return max(1, int(left / np.diff(times)[len(times) // 2 :].mean()))  # the first steps warm caches
+    step = np.diff(times)[len(times) // 2 :].mean()  # the first steps warm caches
+    return stepper.team.agree(max(1, int(left / step)))
 
 
 def _check_finite(progress: _Progress, model: Model) -> None:
@@ -164,15 +172,18 @@ def _check_finite(progress: _Progress, model: Model) -> None:
 
 
 def _score(model: Model, jobs: Sequence[Job]) -> tuple[Scores, float]:
-    scored = [(job.objective, job.objective.score(model, job.valid)) for job in jobs if job.valid]
-    merged = {name: metrics for _, scores in scored for name, metrics in scores.items()}
-    return merged, sum(objective.shortfall(scores) for objective, scores in scored)
+    scored = [(job, job.objective.score(model, job.valid)) for job in jobs if job.valid]
+    merged = {job.scope + name: metrics for job, scores in scored for name, metrics in scores.items()}
+    # Devices may differ in the last digit, and every process must keep the same weights and stop at the same step.
+    return current_team().agree((merged, sum(job.objective.shortfall(scores) for job, scores in scored)))
 
 
-def _validate(model: Model, jobs: Sequence[Job], progress: _Progress, reporter: Reporter) -> None:
-    loss, (scores, shortfall) = float(torch.stack(progress.losses).mean()), _score(model, jobs)
-    progress.losses = []
+def _validate(model: Model, jobs: Sequence[Job], progress: _Progress, reporter: Reporter, log: Log | None) -> None:
+    losses, (scores, shortfall) = torch.stack(progress.losses).tolist(), _score(model, jobs)
+    loss, progress.losses = sum(losses) / len(losses), []
     progress.history.append({"step": progress.step, "loss": loss, "valid": scores})
+    if log:
+        log.write(progress.step, losses, scores)
     shown = "".join(f"  valid {name}: {format_metrics(metrics)}" for name, metrics in scores.items())
     reporter.say(f"step {progress.step:>{len(str(progress.steps))}}  loss {loss:.4f}{shown}")
     if scores and shortfall <= progress.best_shortfall:

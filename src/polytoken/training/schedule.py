@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-_LENGTHS = ("steps", "epochs", "minutes")
+LENGTHS = ("steps", "epochs", "minutes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +25,7 @@ class Schedule:
 
     def __post_init__(self) -> None:
         for name in (
-            *_LENGTHS,
+            *LENGTHS,
             "patience",
             "token_budget",
             "most_epochs",
@@ -35,7 +35,7 @@ class Schedule:
         ):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be a positive number, not {value!r}")
-        if len(given := [name for name in _LENGTHS if getattr(self, name) is not None]) > 1:
+        if len(given := [name for name in LENGTHS if getattr(self, name) is not None]) > 1:
             raise ValueError(f"give either {given[0]} or {given[1]}")
         if not isinstance(self.seed, int) or self.seed < 0:
             raise ValueError(f"seed must be a whole number from 0 up, not {self.seed!r}")

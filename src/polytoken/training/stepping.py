@@ -5,19 +5,39 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
-from polytoken.batch import pack
-from polytoken.datasets.examples import Example
+from polytoken.datasets.examples import Example, pack_examples
 from polytoken.kernels.dispatch import uses_triton
 from polytoken.models.model import Model
 from polytoken.training.acceleration import autocast, choose_precision, training_twin
+from polytoken.training.distribution import Team, current_team
 from polytoken.training.objectives import Objective
 from polytoken.training.optimizers import create_optimizers
 from polytoken.training.schedule import Schedule, pace
 
 _STEPS_WORTH_COMPILING = 2000
+
+
+class _Loss(nn.Module):
+    """This process's part of a step's loss. A module, since DDP must see every weight used in one call."""
+
+    def __init__(self, model: Model, team: Team) -> None:
+        super().__init__()
+        self.model, self.team = model, team
+
+    def forward(self, objectives: Sequence[Objective], groups: Sequence[Sequence[Example]]) -> Tensor:
+        # A process with no share must still take part in the exchange of gradients: it reads an example for nothing.
+        shares = [self.team.share(group) or group[:1] for group in groups]
+        out = self.model(pack_examples([example for share in shares for example in share]))
+        losses, start = [], 0
+        for objective, group, share in zip(objectives, groups, shares, strict=True):
+            whole = group if self.team.size > 1 else None
+            loss = objective.loss(self.model, out.select(start, start + len(share)), share, whole)
+            losses.append(loss if self.team.rank < len(group) else loss * 0)
+            start += len(share)
+        return torch.stack(losses).mean()
 
 
 class Stepper:
@@ -28,7 +48,9 @@ class Stepper:
         self.precision = choose_precision(schedule.precision, device)
         worth_compiling = uses_triton(device) and steps >= _STEPS_WORTH_COMPILING
         compile = worth_compiling if schedule.compile is None else schedule.compile
-        self.model = training_twin(model, self.precision, compile, batch_tokens)
+        self.team, self.seed = current_team(), schedule.seed
+        self.model = training_twin(model, self.precision, compile, batch_tokens // self.team.size)
+        self.loss = self.team.replicate(_Loss(self.model, self.team))
         self.weights = list(model.parameters())
         dtype = torch.bfloat16 if choose_precision("auto", device) == "bf16" else torch.float32
         self.optimizers = create_optimizers(model, schedule, dtype)
@@ -37,17 +59,10 @@ class Stepper:
 
     def step(self, objectives: Sequence[Objective], groups: Sequence[Sequence[Example]]) -> Tensor:
         """Learn from one group of examples for each objective, all in one batch. Returns the loss."""
-        model = self.model
-        batch = pack([example.sets for group in groups for example in group])
-        ends = np.cumsum([len(group) for group in groups]).tolist()
-        with autocast(self.precision, model.device):
-            out = model(batch)
-            losses = [
-                objective.loss(model, out.select(end - len(group), end), group)
-                for objective, group, end in zip(objectives, groups, ends, strict=True)
-            ]
-        loss = torch.stack(losses).mean()
-        self.scaler.scale(loss).backward()
+        self._seed_dropout()
+        with autocast(self.precision, self.model.device):
+            loss = self.loss(objectives, groups)
+        self.scaler.scale(loss * self.team.size).backward()  # DDP takes the mean of the parts
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
@@ -56,17 +71,13 @@ class Stepper:
             optimizer.zero_grad()
             scheduler.step()
         self.scaler.update()
-        return loss.detach()
+        return self.team.sum(loss.detach())
 
     def state(self) -> dict[str, Any]:
         """Return all that the next step depends on, but for its batch."""
-        device = self.model.device
         return {
             "weights": [weight.detach() for weight in self.weights],
             "parts": [part.state_dict() for part in self._stateful()],
-            "random": {
-                device.type: torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
-            },
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -76,9 +87,14 @@ class Stepper:
         for part, saved in zip(self._stateful(), state["parts"], strict=True):
             if saved:  # a loss scaler has no state unless the precision was fp16
                 part.load_state_dict(saved)
-        device = self.model.device
-        if (random := state["random"].get(device.type)) is not None:
-            torch.cuda.set_rng_state(random, device) if device.type == "cuda" else torch.set_rng_state(random)
+
+    def _seed_dropout(self) -> None:
+        """Derive the random state from the step, so that a checkpoint holds none and suits any number of processes."""
+        entropy = [self.seed, self.schedulers[0].last_epoch, self.team.rank]
+        seed, device = int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0]), self.model.device
+        (torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator).manual_seed(
+            seed
+        )
 
     def _stateful(self) -> list[Any]:
         return [*self.optimizers, *self.schedulers, self.scaler]

@@ -39,7 +39,7 @@ def read_table(source: object, expect: Sequence[str] = ()) -> Table:
         table = _read_file(str(source), path, list(expect))
         table.folder = path.parent
     else:
-        table = from_object(source)
+        table = source if isinstance(source, Table) else from_object(source)
     if not table.columns:
         raise ValueError(f"{table.name}: the table is empty")
     for name in expect:

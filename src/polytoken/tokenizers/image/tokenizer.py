@@ -20,6 +20,14 @@ _SUFFIXES = ".jpg .jpeg .jpe .jfif .png .apng .webp .gif .tif .tiff .bmp .ppm .p
 _PHONE_SUFFIXES = ".heic .heif"
 
 
+def _pixels(x: Any, tokens: TokenSet) -> np.ndarray:
+    """Return the patch of each pixel, [height, width]. A tile's patch takes the place of the thumbnail's."""
+    owners = np.full((tokens.info["height"], tokens.info["width"]), -1, np.int32)
+    for index, (left, top, right, bottom) in enumerate(np.asarray(tokens.source).tolist()):
+        owners[top:bottom, left:right] = index
+    return owners
+
+
 @register(
     "image",
     encoder="patches",
@@ -27,6 +35,7 @@ _PHONE_SUFFIXES = ".heic .heif"
     written=False,
     feature_shape=lambda options: (whole_number("patch", options["patch"]),) * 2 + (3,),
     axes=2,
+    elements=_pixels,
 )
 def image(
     x: Any, *, patch: int = 16, max_patches: int = 256, grid: int | Sequence[int] | None = None, tiles: int = 1

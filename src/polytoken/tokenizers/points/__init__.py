@@ -17,10 +17,23 @@ MAX_MEMBERS = 2**23  # groups x neighbours
 _FEWEST_GROUPS = 64  # unless asked for
 
 
+def _nearest_centres(x: Any, tokens: TokenSet) -> np.ndarray:
+    """Return the token of each point, or of each vertex of a mesh; -1 for one that has no place."""
+    from scipy.spatial import KDTree
+
+    from polytoken.tokenizers.points import reading
+
+    places = reading.read(x).points - np.asarray(tokens.origin)
+    placed, owners = np.isfinite(places).all(1), np.full(len(places), -1)
+    owners[placed] = KDTree(np.asarray(tokens.coords)).query(places[placed])[1]
+    return owners
+
+
 @register(
     "points",
     encoder="groups",
     written=False,
+    elements=_nearest_centres,
     suffixes=(
         *(".ply", ".obj", ".off", ".stl", ".glb", ".pcd", ".las", ".laz", ".npy"),
         *(".xyz", ".xyzn", ".xyzrgb", ".pts", ".asc", ".csv", ".tsv", ".txt"),

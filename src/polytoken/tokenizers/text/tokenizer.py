@@ -1,5 +1,6 @@
 """The tokenizer of the domain `text`."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,19 @@ from polytoken.tokenizers.text.vocabulary import MAX_TEXT_BYTES
 from polytoken.tokens import TokenSet
 
 
+def _words(x: str | Path, tokens: TokenSet) -> np.ndarray:
+    """Return the first token of each word, as white space divides them."""
+    starts = [word.start() for word in re.finditer(r"\S+", read_text_file(x) if isinstance(x, Path) else x)]
+    stops = np.maximum.accumulate(np.asarray(tokens.source)[:, 1])
+    return stops.searchsorted(starts, "right").clip(max=len(tokens) - 1)
+
+
 @register(
     "text",
     suffixes=(".txt", ".text", ".md", ".markdown", ".rst"),
     id_sizes=lambda options: (load_vocabulary(options["vocab"]).size,),
     axes=1,
+    elements=_words,
 )
 def text(x: str | Path, *, vocab: VocabularyLike = None) -> TokenSet:
     """Return the ids of a string, or of the file at a `Path`. Text with no ids gives the one token `start`."""

@@ -1,0 +1,70 @@
+"""A source's target columns, read beside its inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from polytoken.datasets.examples import Field, fields_of
+from polytoken.datasets.store import Row
+from polytoken.datasets.tables.table import Table, is_empty
+from polytoken.datasets.targets import TargetColumn, read_target
+from polytoken.datasets.token_labels import tally
+from polytoken.files import describe
+from polytoken.registry import Options, get_domain, tokenize
+from polytoken.run.sources import Source
+from polytoken.tokens import TokenSet
+
+
+def read_targets(
+    source: Source, task: str | None, visible: np.ndarray, options: Mapping[str, Options]
+) -> list[TargetColumn]:
+    @cache
+    def first() -> Field:
+        return fields_of(source.table, source.inputs)[0]
+
+    @cache
+    def count_elements(row: int) -> int:
+        _, domain, cells = first()
+        return element_owners(cells[row], tokenize(domain, cells[row], **options[domain])).size
+
+    return [read_target(source.table, name, task, visible, count_elements) for name in source.targets]
+
+
+def element_owners(x: Any, tokens: TokenSet) -> np.ndarray:
+    """Return the token of each word, atom, point or pixel of `x`."""
+    return np.asarray(get_domain(tokens.domain).elements(x, tokens))
+
+
+def with_tallies(source: Source, columns: Sequence[TargetColumn], samples: Sequence[Row]) -> list[TargetColumn]:
+    """Replace each cell of labels for elements by its `Tally`, now that the inputs have tokens."""
+    wanted = [replace(c, labels=[None] * len(c.labels), errors={}) if c.per_token else c for c in columns]
+    pairs = [(old, new) for old, new in zip(columns, wanted, strict=True) if old.per_token]
+    if not pairs:
+        return wanted
+    for row, (x, sample) in enumerate(zip(fields_of(source.table, source.inputs)[0].cells, samples, strict=True)):
+        if isinstance(sample, str):
+            continue
+        owners = element_owners(x, sample[0])
+        for old, new in pairs:
+            try:
+                if old.labels[row] is not None:
+                    counted = tally(old.labels[row], source.table.folder, owners)
+                    if old.task == "regression":
+                        counted.labels.astype(np.float64)  # refuses a word
+                    new.labels[row] = counted
+            except (ValueError, OSError) as error:
+                new.errors[row] = f"{old.name}: {describe(error)}"
+    return wanted
+
+
+def without_targets(table: Table, columns: Sequence[TargetColumn]) -> dict[int, str]:
+    """Return the cause for each row that has no target to learn, or a faulty one."""
+    causes = {row: cause for column in columns for row, cause in column.errors.items()} | table.errors
+    names = ", ".join(column.name for column in columns)
+    for row, cell in enumerate(table.column(columns[0].name) if columns else ()):
+        if all(column.labels[row] is None for column in columns):
+            causes.setdefault(row, f"{names}: is empty" if is_empty(cell) else f"{names}: {cell!r:.80} means no value")
+    return causes
