@@ -1,85 +1,89 @@
 """Each recipe with default settings, through the command line: train, save, reload and predict.
 
-    python benchmarks/recipes.py [NAME ...]
+    python benchmarks/recipes.py [NAME ...] [--seeds N] [--set NAME=VALUE ...]
 
-It reads the public sets in ../shared/data. Times are of whole commands, so run nothing else meanwhile.
+Times are of whole commands with an empty token cache, so run nothing else meanwhile.
 """
 
+import argparse
 import json
-import shutil
+import os
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from pathlib import Path
 
-from timing import SHARED, print_table
+import public_data
+from public_data import DATA
+from timing import print_table
 
 from polytoken.training.metrics import format_metrics
 
-DATA = SHARED / "data"
-PACKAGES = ("asyncio", "email", "importlib", "multiprocessing", "xml")
+SPLIT = ("--split-column", "split")
+SMALL_MOLECULE_SETS = ("esol", "freesolv", "bbbp", "bace")
 
 
-def unpacked(archive, scratch):
-    shutil.unpack_archive(DATA / archive, scratch, filter="data")
-    return scratch / Path(archive).name.partition(".")[0]
-
-
-def standard_library(scratch):
-    """Lay out five packages as class folders, with every fourth file to test."""
-    for package in PACKAGES:
-        files = sorted(Path(sysconfig.get_path("stdlib"), package).rglob("*.py"))
-        for index, file in enumerate(files):
-            folder = scratch / "packages" / ("train" if index % 4 else "test") / package
-            folder.mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, folder / f"{index}_{file.name}")
-    return scratch / "packages"
-
-
-def table(path, column, target):
-    return lambda scratch: [DATA / path, "--input", column, "--target", target, "--split-column", "split"]
+def molecules(name):
+    return lambda scratch: [public_data.molecules(name), "--input", "smiles:molecule", "--target", "y", *SPLIT]
 
 
 TASKS = {
-    "esol": table("molecules/scaffold/esol.csv", "smiles:molecule", "y"),
-    "banking77": table("text/banking77.csv", "text:text", "label"),
-    "clothing48": lambda scratch: [unpacked("images/clothing48.tar.gz", scratch), "--domain", "image"],
-    "ldraw14_meshes": lambda scratch: [unpacked("shapes/ldraw14_meshes.tar.xz", scratch), "--domain", "points"],
-    "packages": lambda scratch: [standard_library(scratch), "--domain", "code"],
-    "shakespeare": lambda scratch: [DATA / "text/tinyshakespeare.txt.gz", "--domain", "text", "--objective", "next"],
+    **{name: molecules(name) for name in (*SMALL_MOLECULE_SETS, "lipophilicity")},
+    "qm7": lambda scratch: [
+        *(DATA / "molecules/qm7.sdf.gz", "--domain", "molecule", "--target", "atomization_pbe0", *SPLIT),
+        *("--set", "hydrogens=true"),
+    ],
+    "shakespeare": lambda scratch: [
+        *(public_data.shakespeare(scratch), "--input", "text:text", "--objective", "next", *SPLIT)
+    ],
+    "banking77": lambda scratch: [DATA / "text/banking77.csv", "--input", "text:text", "--target", "label", *SPLIT],
+    "clothing48": lambda scratch: [public_data.clothing(scratch), "--domain", "image"],
+    "ldraw14": lambda scratch: [public_data.ldraw(scratch), "--domain", "points"],
+    "ldraw14-rigid": lambda scratch: [public_data.ldraw(scratch), "--domain", "points", "--set", "symmetry=rigid"],
 }
 
 
-def seconds(*arguments):
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "polytoken", *arguments, "--quiet"], check=True)
+def seconds(scratch, *arguments):
+    start, environment = time.perf_counter(), os.environ | {"POLYTOKEN_CACHE": str(scratch / "cache")}
+    subprocess.run([sys.executable, "-m", "polytoken", *arguments, "--quiet"], check=True, env=environment)
     return f"{time.perf_counter() - start:.0f}"
 
 
-def measure(name, scratch):
-    data, *arguments = TASKS[name](scratch)
-    training = seconds("train", data, *arguments, "--out", scratch / "run")
-    report = json.loads((scratch / "run/report.json").read_text())
-    if "next" in arguments:
-        import polytoken as pt
+def rotated_accuracy(folder):
+    from scipy.spatial.transform import Rotation
 
-        print("ROMEO:" + pt.load(scratch / "run").generate("ROMEO:", max_new_tokens=60, seed=0), file=sys.stderr)
-        predicting = ""
-    else:
-        predicting = seconds("predict", scratch / "run", data, "--out", scratch / "predictions.csv")
-    scores = [format_metrics(*report[key]["test"].values()) for key in ("scores", "baseline")]
-    return name, *(f"{report['examples'][split]:,}" for split in ("train", "test")), *scores, training, predicting
+    import polytoken as pt
+
+    clouds, labels = public_data.ldraw_arrays()["test"]
+    turned = clouds @ Rotation.random(len(clouds), random_state=0).as_matrix()
+    return (pt.load(folder).predict(turned)["label_pred"] == labels).mean()
+
+
+def measure(name, seed, changes, scratch):
+    data, *arguments = TASKS[name](scratch)
+    run, settings = scratch / "run", [part for change in changes for part in ("--set", change)]
+    training = seconds(scratch, "train", data, *arguments, *settings, "--seed", str(seed), "--out", run)
+    predicting = "" if "next" in arguments else seconds(scratch, "predict", run, data, "--out", scratch / "out.csv")
+    report = json.loads((run / "report.json").read_text())
+    score, baseline = (format_metrics(*report[key]["test"].values()) for key in ("scores", "baseline"))
+    if name.startswith("ldraw14"):
+        score += f"; rotated {rotated_accuracy(run):.1%}"
+    return name, seed, score, baseline, training, predicting
 
 
 def main():
-    rows = []
-    for name in sys.argv[1:] or TASKS:
-        with tempfile.TemporaryDirectory() as scratch:
-            rows.append(measure(name, Path(scratch)))
-        print(*rows[-1], file=sys.stderr, flush=True)
-    print_table(["data", "train", "test", "test score", "baseline", "train, s", "predict all, s"], rows)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", default=list(TASKS))
+    parser.add_argument("--seeds", type=int, help="by default 3 for the small molecule sets, and 1 for the rest")
+    parser.add_argument("--set", action="append", default=[])
+    chosen, rows = parser.parse_args(), []
+    for name in chosen.names:
+        for seed in range(chosen.seeds or (3 if name in SMALL_MOLECULE_SETS else 1)):
+            with tempfile.TemporaryDirectory() as scratch:
+                rows.append(measure(name, seed, chosen.set, Path(scratch)))
+            print(*rows[-1], sep=" | ", file=sys.stderr, flush=True)
+    print_table(["data", "seed", "test score", "baseline", "train, s", "predict all, s"], rows)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ class Content:
     ids: Tensor | None  # [n, F]
     features: Tensor | None  # [n, ...], zero for a set that has none
     positions: Tensor | None  # [n, A] as the tokenizer gave them
+    lengths: np.ndarray  # [sets] this and the next two stay on the host
+    host_positions: np.ndarray | None
     id_bounds: tuple[int, tuple[int, ...]]  # the least id and each field's greatest, for checks with no device sync
 
     def to(self, device: torch.device | str) -> "Content":
@@ -129,7 +131,15 @@ def _content(sets: list[TokenSet]) -> Content:
     if ids is not None:
         ids = ids.long()
         bounds = int(ids.min()), tuple(ids.amax(0).tolist())
-    return Content(ids=ids, features=features, positions=_join(sets, "positions"), id_bounds=bounds)
+    positions = _join(sets, "positions")
+    return Content(
+        ids=ids,
+        features=features,
+        positions=positions,
+        lengths=np.array([len(tokens) for tokens in sets]),
+        host_positions=None if positions is None else positions.numpy(),
+        id_bounds=bounds,
+    )
 
 
 def _join(sets: list[TokenSet], field: str) -> Tensor | None:

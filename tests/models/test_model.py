@@ -118,7 +118,7 @@ def test_the_resampler_gives_a_fixed_count_and_keeps_the_rest_in_place(scrambled
     assert out.source.tolist() == [-1] * 3 + [16, 17, 18] + [-1] * 3 + [20, 21, 22]
     torch.testing.assert_close(out.pooled[1:], torch.cat([model(pt.pack([t])).pooled for t in (pictures[2], ethanol)]))
     out.pooled[0, 0].backward()
-    assert model.resamplers[0].queries.grad.any() and model.encoders[0].texture.weight.grad.any()
+    assert model.resamplers[0].queries.grad.any() and model.encoders[0].first.weight.grad.any()
 
 
 def test_a_large_scene_is_seen_whole_through_coarser_levels(scrambled):
@@ -163,3 +163,18 @@ def test_a_mixed_batch_in_bf16_on_a_gpu_matches_the_cpu(scrambled, sets):
     assert (got.cpu() - want).norm() < 0.05 * want.norm()
     got.square().sum().backward()
     assert all(weight.grad.isfinite().all() for weight in model.backbone.parameters())
+
+
+@pytest.mark.parametrize("patch", [3, 8, 16])
+def test_a_picture_is_read_across_its_patches_and_apart_from_other_pictures(patch, scrambled):
+    rng, encoder = np.random.default_rng(0), scrambled({"image": {"patch": patch}}).encoders[0]
+    shapes = [(3, 4), (1, 9), (2, 3), (7, 1), (3, 4)]
+    sets = [
+        pt.tokenize("image", rng.integers(256, size=(h * patch, w * patch, 3), dtype=np.uint8), patch=patch)
+        for h, w in shapes
+    ]
+    together = encoder(pt.pack(sets).contents["image"])
+    torch.testing.assert_close(
+        together, torch.cat([encoder(pt.pack([t]).contents["image"]) for t in sets]), atol=1e-3, rtol=1e-4
+    )
+    assert not torch.allclose(encoder(pt.pack([sets[0].take(slice(0, 11))]).contents["image"])[10], together[10])

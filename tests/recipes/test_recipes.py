@@ -4,11 +4,13 @@ import torch
 
 import polytoken as pt
 from polytoken.recipes import get_recipe
+from polytoken.registry import get_domain
 from polytoken.tokenizers.image import unpatchify
+from polytoken.tokenizers.text import load_vocabulary
 
 
 def augmented(tokens, seed):
-    return get_recipe(tokens.domain).augment(tokens, np.random.default_rng(seed))
+    return get_recipe(tokens.domain).augment(tokens, np.random.default_rng(seed), get_domain(tokens.domain).defaults)
 
 
 @pytest.mark.parametrize("domain", ["text", "code", "image", "points", "molecule"])
@@ -47,3 +49,11 @@ def test_a_long_file_is_cropped_with_its_edges():
 def test_copies_of_an_input_share_a_group(make):
     first, copy, other = (get_recipe("graph").group(make(values)) for values in ([1, 2], [1, 2], [2, 1]))
     assert first == copy != other
+
+
+def test_split_tokens_spell_the_same_text():
+    text = "Internationalisation of 你好世界 tokenizers " * 5
+    tokens = pt.tokenize("text", text)
+    for seed in range(5):
+        pieces = augmented(tokens, seed)
+        assert len(pieces) > len(tokens) and load_vocabulary().decode(pieces.ids) == text

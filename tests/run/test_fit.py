@@ -161,7 +161,7 @@ def test_a_finished_run_is_replaced_only_when_asked(tmp_path):
 def test_a_run_stores_every_option(tmp_path):
     pt.fit(chains(), **MOLECULE, **QUICK, hydrogens=True, out=tmp_path)
     stored = json.loads((tmp_path / "run.json").read_text())
-    chosen = {"hydrogens": True, "descriptors": True, "coords": False}
+    chosen = {"hydrogens": True, "descriptors": True, "environments": True, "coords": False}
     assert stored["options"]["molecule"] == chosen | {"conformer": False, "unit": "atom", "symmetry": "rigid"}
     assert len(pt.load(tmp_path).tokenize("C")[0]) == 5
 

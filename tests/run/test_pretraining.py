@@ -66,6 +66,13 @@ def test_a_folder_needs_no_classes_to_pretrain_and_its_test_files_stay_out(tmp_p
     assert sum(pt.fit(tmp_path / "train", **how).report["examples"].values()) == 5
 
 
+def test_every_molecule_of_a_folders_files_pretrains(tmp_path):
+    for name, end in (("a.smi", "O"), ("b.smi", "N")):
+        (tmp_path / name).write_text("".join(f"{'C' * n}{end} name{n}\n" for n in range(1, 9)))
+    run = pt.fit(tmp_path, domain="molecule", objective="masked", steps=1, **SHAPE, **QUIET)
+    assert sum(run.report["examples"].values()) == 16
+
+
 def test_running_text_pretrains_a_backbone_for_another_domain(tmp_path):
     (tmp_path / "notes.txt").write_text("one two three\n" * 400)
     pre = pt.fit(tmp_path / "notes.txt", domain="text", objective="masked", steps=3, **SHAPE, **QUIET)
@@ -106,7 +113,7 @@ objective = "masked"
 def plan(tmp_path):
     (tmp_path / "tables").mkdir()
     tables = {
-        "size": {"smiles": ["C" * n for n in range(1, 21)], "y": np.arange(20) / 3},
+        "size": {"smiles": ["C" * n for n in range(1, 21)], "y": (np.arange(20) - 9.5) ** 2},
         "mood": {"text": [f"{word} {n}" for n in range(10) for word in ("good", "awful")], "y": ["up", "down"] * 10},
         "more": {"text": [f"zeppelin zeppelin {n}" for n in range(20)]},
     }
@@ -131,6 +138,10 @@ def test_one_file_trains_one_backbone_into_a_run_for_each_data_set(plan):
     assert pt.fit_joint(plan, out=out, resume=True, steps=60, **QUIET)["mood"].report == mood.report
     with pytest.raises(FileExistsError, match="finished run"):
         pt.fit_joint(plan, out=out, steps=1, **QUIET)
+    with pytest.raises(FileExistsError, match="another kind"):
+        pt.fit_joint(plan, out=out / "mood", **QUIET)
+    with pytest.raises(FileExistsError, match="another kind"):
+        pt.fit({"s": ["C"], "y": [0.5]}, inputs={"s": "molecule"}, target="y", out=out)
 
 
 @pytest.mark.parametrize(

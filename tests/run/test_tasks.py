@@ -28,7 +28,7 @@ def test_sets_of_labels_are_learnt_saved_and_evaluated(tmp_path):
     run = pt.load(tmp_path)
     assert run.report["tasks"]["tags"].startswith("multilabel, 3 labels")
     frame = run.predict(["item1 cat iron", "item2", None])
-    assert frame["tags_pred"].tolist() == ["animal; metal", "", None]
+    assert frame["tags_pred"].tolist() == ["animal; metal", "none", None]
     assert list(frame)[2:] == ["tags_animal_prob", "tags_metal_prob", "tags_plant_prob", "error"]
     assert frame["tags_plant_prob"][0] < 0.5 < frame["tags_metal_prob"][0]
     assert run.evaluate(tagged_texts("|"))["scores"]["tags"]["f1"] > 0.95
@@ -43,10 +43,10 @@ def sentences(count=60):
     return [list(map(str, row)) for row in words], [[THINGS.get(word, "O") for word in row] for row in words]
 
 
-@pytest.mark.parametrize("written", [" ".join, json.dumps, list])
+@pytest.mark.parametrize("written", [" ".join, json.dumps, list, np.array, lambda items: str(np.array(items))])
 def test_each_word_gets_its_tag(written):
     words, tags = sentences()
-    table = {"text": words if written is list else list(map(" ".join, words)), "tags": list(map(written, tags))}
+    table = {"text": list(map(written, words)), "tags": list(map(written, tags))}
     run = pt.fit(table, inputs={"text": "text"}, target="tags", steps=50, **SMALL)
     frame = run.predict(["  véry oak 猫\ncat", "iron"])
     assert [cell.tolist() for cell in frame["tags_pred"]] == [["O", "plant", "O", "animal"], ["metal"]]
@@ -93,6 +93,23 @@ def test_masks_on_disk_segment_pictures_through_the_commands(tmp_path):
     assert done.value.code == 0 and last["mask_pred"] == (255 * mask).tolist()
 
 
+@pytest.mark.parametrize(("name", "cause"), [("mask{}.jpg", "JPEG blurs"), ("mask{}.png", "No such file")])
+def test_masks_that_cannot_be_used_do_not_become_classes(name, cause):
+    table = {"picture": [np.full((8, 8), n, np.uint8) for n in range(6)], "mask": list(map(name.format, range(6)))}
+    with pytest.raises(ValueError, match=cause):
+        pt.fit(table, inputs={"picture": "image"}, target="mask", **SMALL)
+
+
+def test_a_sum_over_atoms_is_taken_out_of_a_target_that_is_nearly_one(tmp_path):
+    smiles = ["C" * a + "O" * b for a in range(1, 16) for b in range(3)]
+    energies = [7.5 - 300.25 * s.count("C") - 90 * s.count("O") for s in smiles]
+    table = {"s": smiles, "energy": energies, "wave": np.sin(energies)}
+    pt.fit(table, inputs={"s": "molecule"}, target=["energy", "wave"], out=tmp_path, steps=1, **SMALL)
+    run = pt.load(tmp_path)
+    assert run.predict("OC(O)" + "C" * 29)["energy_pred"][0] == pytest.approx(7.5 - 30 * 300.25 - 180, abs=1)
+    assert not run.targets[1].references
+
+
 def test_numbers_join_a_molecule_whatever_their_scale_spelling_and_blanks(tmp_path):
     rng = np.random.default_rng(0)
     length, kelvin = rng.integers(1, 6, 120), rng.uniform(2.7e5, 3.7e5, 120).round(1)
@@ -132,7 +149,7 @@ def test_a_rare_class_keeps_its_frequency_unless_classes_are_balanced():
 
 
 def test_an_ensemble_gives_its_models_mean_and_spread(tmp_path):
-    table = {"s": ["C" * n for n in range(1, 21)], "y": np.arange(20) / 3, "big": [n > 9 for n in range(20)]}
+    table = {"s": ["C" * n for n in range(1, 21)], "y": np.sin(np.arange(20)), "big": [n > 9 for n in range(20)]}
     how = {"inputs": {"s": "molecule"}, "target": ["y", "big"], "out": tmp_path, "steps": 10} | SMALL
     pt.fit(table, ensemble=3, **how)
     run = pt.load(tmp_path)

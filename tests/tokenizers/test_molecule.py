@@ -270,14 +270,15 @@ def test_real_molecules_do_not_depend_on_spelling(shared):
 
 def test_descriptors_come_before_the_radial_features():
     flat = pt.tokenize("molecule", "CCO", descriptors=True, coords=False)
-    assert flat.features.shape == (3, 10) and (flat.features == flat.features[0]).all()
+    assert flat.features.shape == (3, 15) and (flat.features[:, :10] == flat.features[0, :10]).all()
+    assert flat.features[:, 12].tolist() == pytest.approx([0, 0, 20.23 / 20]) and flat.features[:, 13].argmin() == 2
     # Ethanol: Crippen logP -0.0014, polar surface 20.23, 3 heavy atoms, no rotatable bond and one donor.
     scaled = 2 * np.sinh(flat.features[0, [0, 2, 4, 5, 6]].numpy() / 2)
     np.testing.assert_allclose(scaled, [-2.5014 / 2, -29.77 / 60, -1, -0.6, 0], atol=1e-5)
     for options in ({}, {"conformer": True}, {"conformer": True, "hydrogens": True, "unit": "bond"}):
         full, plain = (pt.tokenize("molecule", "CCO", descriptors=on, **options) for on in (True, False))
-        assert (full.features[:, :10] == flat.features[0]).all()
-        assert torch.equal(full.features[:, 10:], plain.features if options else torch.zeros(3, 320))
+        assert (full.features[:, :10] == flat.features[0, :10]).all()
+        assert torch.equal(full.features[:, 15:], plain.features if options else torch.zeros(3, 320))
 
 
 @pytest.mark.parametrize(
@@ -297,9 +298,18 @@ def test_descriptors_come_before_the_radial_features():
 def test_descriptors_are_bounded_and_ignore_the_spelling(smiles):
     mol = Chem.MolFromSmiles(smiles)
     forms = [smiles, Chem.AddHs(mol), Chem.MolToSmiles(mol, kekuleSmiles=True), *Chem.MolToRandomSmilesVect(mol, 2, 1)]
-    rows = torch.stack([pt.tokenize("molecule", x, descriptors=True, coords=False).features[0] for x in forms])
+    sets = [pt.tokenize("molecule", x, descriptors=True, environments=True, coords=False) for x in forms]
+    assert len({str(sorted(tokens.ids.tolist())) for tokens in sets}) == 1
+    rows = torch.stack([tokens.features.sort(0).values for tokens in sets])
     torch.testing.assert_close(rows, rows[:1].expand_as(rows))
     assert rows.abs().max() < 12
+
+
+@pytest.mark.parametrize("unit", ["atom", "bond"])
+def test_an_environment_reaches_as_far_as_its_radius(unit):
+    ids = [pt.tokenize("molecule", s, environments=True, unit=unit).ids[:, -3:] for s in ("CCCCCO", "CCCCCN")]
+    alike = (ids[0] == ids[1]).tolist()
+    assert alike[-4:] == [[True] * 3, [True, True, False], [True, False, False], [False] * 3]
 
 
 def test_coords_may_be_ignored():

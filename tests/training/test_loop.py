@@ -109,3 +109,12 @@ def test_a_mixed_batch_trains_in_bf16_on_a_gpu(samples, compile):
     model, objective = pt.create_model("tiny", outputs=OUTPUTS).cuda(), Supervised([CLASS])
     train(model, [Job(objective=objective, train=examples)], Schedule(steps=100, precision="bf16", compile=compile))
     assert objective.score(model, examples)["class"]["accuracy"] == 1
+
+
+def test_averaging_keeps_a_running_mean_of_the_weights(scrambled):
+    model = scrambled("molecule", outputs=OUTPUTS)
+    stepper, seen = Stepper(model, Schedule(averaging=0.5, learning_rate=0.1), steps=8, batch_tokens=100), []
+    for _ in range(5):
+        stepper.step([Supervised([VALUE, CLASS])], [alkanes()])
+        seen.append(model.head("value").weight.detach().clone())
+    torch.testing.assert_close(stepper.kept.head("value").weight, 0.75 * sum(seen[:4]) / 4 + 0.25 * seen[4])

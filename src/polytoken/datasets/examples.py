@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polytoken.batch import Batch, pack
+from polytoken.datasets.lists import as_words
 from polytoken.datasets.tables.table import Table, is_empty
 from polytoken.files import describe, suffix
 from polytoken.registry import Options, get_domain, try_tokenize
@@ -58,12 +59,12 @@ class Input:
     def _content(self, cell: Any, folder: Path) -> Any:
         if is_empty(cell):
             return None
+        if self.domain == "text" and (words := as_words(cell)) is not None:  # as tagged corpora give them
+            return " ".join("_".join(word.split()) or "_" for word in words)
         if isinstance(cell, str):
             return folder / cell.strip().replace("\\", "/") if self.files else cell
         if self.domain == "text" and isinstance(cell, int | float | datetime.date | datetime.time):
             return str(cell)  # a spreadsheet types a cell that holds only "2024"
-        if self.domain == "text" and isinstance(cell, list | tuple) and all(isinstance(word, str) for word in cell):
-            return " ".join(cell)  # words, as tagged corpora give them
         return cell
 
 

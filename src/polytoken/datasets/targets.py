@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from polytoken.datasets.label_sets import IndexedError, as_list, find_separator, label_sets
+from polytoken.datasets.label_sets import IndexedError, choose_separator, find_separator, label_sets
 from polytoken.datasets.labels import Label, word_labels
+from polytoken.datasets.lists import as_list
 from polytoken.datasets.tables.table import Table, is_empty, listed
 from polytoken.datasets.token_labels import Tally, are_element_labels
 
@@ -35,6 +36,7 @@ class Target:
     classes: Sequence[Label] | None  # in ascending order; None for regression
     mean: float = 0.0  # a regression head learns (value - mean) / spread
     spread: float = 1.0
+    references: Sequence[float] = ()  # by a token's first id, what it adds to that mean
     shares: Sequence[float] = ()  # how often each class trained; by default all alike
     separator: str | None = None  # between the labels of one row, where it may have several
     per_token: bool = False  # each word, atom, point or pixel of the first input has its own class or value
@@ -167,7 +169,10 @@ def read_target(
         filled = [None if is_empty(cell) else cell for cell in cells]
         return TargetColumn(name, None if task == "tokens" else task, filled, {}, per_token=True)
     try:
-        if task in (None, "multilabel") and (separator := find_separator(shown, task is not None, usual_separator)):
+        separator = find_separator(name, shown) if task is None else None
+        if task == "multilabel" and (separator := choose_separator(shown, usual_separator)) is None:
+            task = "classification"
+        if separator:
             return TargetColumn(name, "multilabel", label_sets(cells, separator, visible), {}, separator)
         for row, cell in enumerate(cells):
             if isinstance(cell, dict) or not (isinstance(cell, str) or as_list(cell) is None):

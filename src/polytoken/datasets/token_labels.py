@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polytoken.datasets.label_sets import as_list
+from polytoken.datasets.lists import as_list
 from polytoken.datasets.tables.table import is_empty
 from polytoken.files import read_bytes, read_text, suffix
 
 _UNLABELLED = -100  # as PyTorch and Hugging Face write it
-_PICTURES, _LISTS = (".png", ".tif", ".tiff", ".bmp", ".gif"), (".txt", ".seg", ".labels")
+_PICTURES, _LISTS = (".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg"), (".txt", ".seg", ".labels")
 _ROWS_PROBED = 20
+_SLICES = 8
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Tally:
     counts: np.ndarray
 
 
-def tally(cell: Any, folder: Path, owners: np.ndarray) -> Tally:
+def tally(cell: Any, folder: Path, owners: np.ndarray, regression: bool = False) -> Tally:
     """Read a cell that labels the elements whose tokens are `owners`."""
     labels = element_labels(cell, folder)
     if labels.size != owners.size or (labels.ndim == owners.ndim and labels.shape != owners.shape):
@@ -43,8 +44,30 @@ def tally(cell: Any, folder: Path, owners: np.ndarray) -> Tally:
     known = (codes >= 0) & (owners.ravel() >= 0) & ~np.isin(codes, np.flatnonzero(distinct == _UNLABELLED))
     if not known.any():
         raise ValueError("has no labelled element")
+    if distinct.dtype.kind in "iuf" and (regression or (distinct != distinct.round()).any()):
+        tokens = owners.ravel()[known]
+        if len(tokens) > 2 * _SLICES * len(np.unique(tokens)):
+            return _summary(tokens, distinct[codes[known]].astype(np.float64))
     pairs, counts = np.unique(owners.ravel()[known].astype(np.int64) * len(distinct) + codes[known], return_counts=True)
     return Tally(pairs // len(distinct), distinct[pairs % len(distinct)], counts)
+
+
+def _summary(tokens: np.ndarray, values: np.ndarray) -> Tally:
+    """Stand in for each slice of a token's sorted values by two with the same mean and variance.
+
+    A depth map then takes memory by its patches, not its pixels, and every squared error stays the same.
+    """
+    order = np.lexsort((values, tokens))
+    tokens, values, sizes = tokens[order].astype(np.int64), values[order], np.bincount(tokens)
+    ranks = np.arange(len(tokens)) - (sizes.cumsum() - sizes)[tokens]
+    keys, slices, counts = np.unique(
+        tokens * _SLICES + ranks * _SLICES // sizes[tokens], return_inverse=True, return_counts=True
+    )
+    means = np.bincount(slices, values) / counts
+    spreads = np.sqrt(np.bincount(slices, (values - means[slices]) ** 2) / counts)
+    return Tally(
+        np.tile(keys // _SLICES, 2), np.concatenate([means - spreads, means + spreads]), np.tile(counts / 2, 2)
+    )
 
 
 def element_labels(cell: Any, folder: Path) -> np.ndarray:
@@ -70,6 +93,10 @@ def are_element_labels(
     )
     if plain and (lists_only or not any(isinstance(x, str) and len(_words(x)) > 1 for x in first)):
         return False
+    # Files, or long runs of numbers, that differ from row to row are no classes: if they do not fit, each row says why.
+    written = [x for x in first if isinstance(x, PurePath) or _names_a_file(x) or _is_run_of_numbers(x)]
+    if not lists_only and 2 * len(set(written)) > len(first) > 2:
+        return True
     matches, probed = [], 0
     with warnings.catch_warnings(action="ignore"):  # a row's faults are reported when it is read in earnest
         for row in rows:
@@ -83,6 +110,10 @@ def are_element_labels(
         return False
     # Names of two words each, with classes of two words each, match by chance.
     return max(matches) > 3 or len(set(matches)) > 1 if plain else max(matches) > 1
+
+
+def _is_run_of_numbers(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(re.fullmatch(r"\s*+(-?\d++\.\d++(e[-+]?\d++)?(\s++|$)){3,}+", cell))
 
 
 def _names_a_file(cell: Any) -> bool:
@@ -117,6 +148,8 @@ def _typed(labels: list[Any]) -> np.ndarray:
 def _read_file(path: Path) -> np.ndarray:
     if suffix(path) not in (".npy", *_PICTURES):
         return _typed(_words(read_text(path)))
+    if suffix(path) in (".jpg", ".jpeg"):
+        raise ValueError(f"{path}: JPEG blurs a mask's labels; save the masks as PNG")
     from PIL import Image
 
     stream = io.BytesIO(read_bytes(path))

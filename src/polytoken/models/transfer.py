@@ -1,13 +1,15 @@
 """Starting a model from another one's weights."""
 
+from collections.abc import Collection
+
 import torch
 from torch import nn
 
 from polytoken.models.model import Model
 
 
-def transfer(source: Model, model: Model, head_scope: str | None = None) -> list[str]:
-    """Copy the backbone and each domain that both models read. Returns the domains that stay new, wholly or in part.
+def transfer(source: Model, model: Model, head_scope: str | None = None, anew: Collection[str] = ()) -> list[str]:
+    """Copy the backbone, and each domain that both read and is not made `anew`. Returns those not wholly copied.
 
     With `head_scope`, each head is also copied from the source's head of that prefix and name, or of that name alone.
     """
@@ -19,7 +21,11 @@ def transfer(source: Model, model: Model, head_scope: str | None = None) -> list
         for domain, encoder, bias in zip(model.config.layouts, model.encoders, model.relation_bias, strict=True):
             if domain in theirs:
                 bias.copy_(source.relation_bias[theirs.index(domain)])
-            if domain not in theirs or not _copy_what_fits(source.encoders[theirs.index(domain)], encoder):
+            if (
+                domain not in theirs
+                or domain in anew
+                or not _copy_what_fits(source.encoders[theirs.index(domain)], encoder)
+            ):
                 new.append(domain)
         if head_scope is not None:
             for name in model.config.outputs:

@@ -1,5 +1,7 @@
 """Random token sets that cost a model what real ones do. They need no tokenizer and no data."""
 
+import math
+
 import numpy as np
 
 from polytoken.registry import Layout
@@ -20,7 +22,9 @@ def stand_in(
         shape = (length, *(_UNDECLARED_FEATURES if size < 0 else size for size in layout.feature_shape))
         features = rng.random(shape, np.float32)
         fields["features"] = (256 * features).astype(np.uint8) if layout.encoder == "patches" else features
-    if layout.axes:
+    if layout.axes == 2:
+        fields["positions"] = np.stack(np.divmod(np.arange(length), math.isqrt(length)), 1)
+    elif layout.axes:
         fields["positions"] = np.arange(length)[:, None].repeat(layout.axes, 1)
     if coords:
         fields["coords"] = 3 * layout.unit * rng.standard_normal((length, 3), np.float32)

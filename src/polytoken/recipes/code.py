@@ -21,7 +21,7 @@ def _vocabulary(inputs: Sequence[Any], options: Options) -> Options:
     return vocabulary_option(options, lambda x: words(x, options["language"]), some)
 
 
-def _crop(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:
+def _crop(tokens: TokenSet, rng: np.random.Generator, options: Options) -> TokenSet:
     return crop(tokens, _LONGEST, rng)
 
 

@@ -4,13 +4,14 @@ import numpy as np
 import torch
 
 from polytoken.recipes.recipe import Recipe
+from polytoken.registry import Options
 from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
 
 _SHIFT, _ZOOM = 0.1, 0.15
 
 
-def _reframe(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:
+def _reframe(tokens: TokenSet, rng: np.random.Generator, options: Options) -> TokenSet:
     """Shift and stretch a little. No mirroring: left and right may be the very classes."""
     assert tokens.features is not None
     if "tiles" in tokens.info:  # tiles and their thumbnail would have to move as one
@@ -36,7 +37,8 @@ RECIPE = Recipe(
     options={"patch": 8, "max_patches": 64},
     augment=_reframe,
     augment_moves_content=True,
+    size={"depth": 2, "hidden": 256},
     backbone={"rope_base": 100.0},
     label_smoothing=0.1,
-    schedule=Schedule(token_budget=3_000_000, learning_rate=3e-3),
+    schedule=Schedule(token_budget=4_000_000, learning_rate=3e-3),
 )

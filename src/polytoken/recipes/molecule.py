@@ -4,11 +4,17 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch
+
 from polytoken.recipes.recipe import Recipe
 from polytoken.registry import Options, try_tokenize
 from polytoken.tokenizers.molecule import identity, scaffold
+from polytoken.tokenizers.molecule.tables import ENVIRONMENT_RADII
 from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
+
+_FORGOTTEN_SHARE = 0.3
 
 
 def _series(x: Any) -> str:
@@ -25,12 +31,24 @@ def _coords_if_trained(inputs: Sequence[Any], options: Options) -> Options:
         return {} if options["conformer"] or any(placed) else {"coords": False}
 
 
+def _forget_environments(tokens: TokenSet, rng: np.random.Generator, options: Options) -> TokenSet:
+    """A new series has substructures that never trained, so the model must manage without some."""
+    if not options["environments"]:
+        return tokens
+    ids = np.asarray(tokens.ids).copy()
+    ids[:, -ENVIRONMENT_RADII:] *= rng.random((len(ids), ENVIRONMENT_RADII)) >= _FORGOTTEN_SHARE
+    return tokens.replace(ids=torch.from_numpy(ids))
+
+
 RECIPE = Recipe(
-    options={"descriptors": True},
+    options={"descriptors": True, "environments": True},
     learn_options=_coords_if_trained,
     relearnt=("coords",),
     group=_series,
-    pooling="sum",
+    augment=_forget_environments,
+    size={"depth": 2, "hidden": 256},
     backbone={"dropout": 0.1},
-    schedule=Schedule(token_budget=2_500_000, most_epochs=60, learning_rate=3e-3),
+    pooling="sum",
+    references=True,
+    schedule=Schedule(token_budget=4_000_000, most_epochs=40, learning_rate=3e-3, averaging=0.1),
 )

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from polytoken.recipes.recipe import Recipe
+from polytoken.registry import Options
 from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
 
@@ -11,7 +12,7 @@ _STRETCH = 0.2
 _FEWEST_KEPT = 0.6
 
 
-def _distort(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:
+def _distort(tokens: TokenSet, rng: np.random.Generator, options: Options) -> TokenSet:
     """Drop some groups and stretch each axis. No turning: which axis is up, and whether it matters, is unknown."""
     kept = np.flatnonzero(rng.random(len(tokens)) < rng.uniform(_FEWEST_KEPT, 1))
     tokens = tokens.take(torch.from_numpy(kept)) if len(kept) else tokens

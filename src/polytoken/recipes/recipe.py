@@ -51,13 +51,15 @@ class Recipe:
     learn_options: Callable[[Sequence[Any], Options], Options] = lambda inputs, options: {}
     relearnt: tuple[str, ...] = ()  # options that belong to the data, so that `init` does not pass them on
     group: Callable[[Any], Hashable] = same_content  # inputs with one key stay on one side of a split
-    augment: Callable[[TokenSet, np.random.Generator], TokenSet] = lambda tokens, rng: tokens
+    augment: Callable[[TokenSet, np.random.Generator, Options], TokenSet] = lambda tokens, rng, options: tokens
     augment_moves_content: bool = False  # from token to token, so that tokens' own labels would no longer fit
     window: int | None = None  # in place of the domain's
     size: Mapping[str, Any] = field(default_factory=dict)  # changes to `tiny`, when no preset is named
     backbone: Mapping[str, Any] = field(default_factory=dict)  # changes to any preset
     pooling: str = "mean"
     bias: bool = True
+    references: bool = False  # where a value is nearly a sum over the kinds of token, learn only the rest
     balance: bool = False
     label_smoothing: float = 0.0
+    masked_weight: float = 0.0  # of a second loss beside the targets', for guessing hidden ids
     schedule: Schedule = field(default_factory=Schedule)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from polytoken.recipes.recipe import Recipe, crop
 from polytoken.registry import Options
@@ -15,10 +14,11 @@ from polytoken.tokenizers.text.tokenizer import read_text_file
 from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
 
-CONTEXT = 128  # the tokens that a language model reads at once
+CONTEXT = 256  # the tokens that a language model reads at once
+HIDDEN_SHARE = 0.1  # of them, in training
 _LONGEST = 512
 _FEWEST_PIECES, _MOST_PIECES = 512, 16_384
-_DROPPED_SHARE = 0.1
+_SPLIT_SHARE = 0.1
 
 
 def vocabulary_option(options: Options, read: Callable[[Any], list[str]], inputs: Sequence[Any]) -> Options:
@@ -45,27 +45,44 @@ def _vocabulary(inputs: Sequence[Any], options: Options) -> Options:
     return vocabulary_option(options, read, inputs)
 
 
-def _drop_tokens(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:
-    tokens = crop(tokens, _LONGEST, rng)
-    kept = np.flatnonzero(rng.random(len(tokens)) >= _DROPPED_SHARE)
-    return tokens.take(torch.from_numpy(kept)) if 0 < len(kept) < len(tokens) else tokens
+def _split_tokens(tokens: TokenSet, rng: np.random.Generator, options: Options) -> TokenSet:
+    """Undo some merges, so that the model can also read a word in the pieces of a typing error or a rare form."""
+    tokens, halves = crop(tokens, _LONGEST, rng), load_vocabulary(options["vocab"]).halves
+    ids, origins = [], []
+    for origin, id in enumerate(np.asarray(tokens.ids)[:, 0].tolist()):
+        waiting = [id]
+        while waiting:
+            if rng.random() < _SPLIT_SHARE and halves[waiting[-1], 0] >= 0:
+                waiting += halves[waiting.pop(), ::-1].tolist()
+            else:
+                ids.append(waiting.pop())
+                origins.append(origin)
+    if len(ids) == len(tokens):
+        return tokens
+    return tokens.replace(
+        ids=np.array(ids),
+        positions=np.arange(len(ids)),
+        source=lambda: None if tokens.source is None else tokens.source[origins],
+        labels=None,
+    )
 
 
 RECIPE = Recipe(
     learn_options=_vocabulary,
-    augment=_drop_tokens,
+    augment=_split_tokens,
     window=_LONGEST // 2,
-    size={"depth": 2},
+    size={"depth": 2, "hidden": 256},
     backbone={"dropout": 0.1},
     label_smoothing=0.1,
-    schedule=Schedule(token_budget=3_000_000, most_epochs=40, batch_size=64, learning_rate=6e-3),
+    masked_weight=0.3,
+    schedule=Schedule(token_budget=4_500_000, most_epochs=40, batch_size=64, learning_rate=6e-3),
 )
 
 NEXT_TOKEN_RECIPE = Recipe(
     learn_options=_vocabulary,
-    size={"depth": 3},
+    size={"depth": 3, "hidden": 256},
     backbone={"dropout": 0.1},
     schedule=Schedule(
-        token_budget=3_000_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=8e-3, weight_decay=0.1
+        token_budget=2_700_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=8e-3, weight_decay=0.3
     ),
 )

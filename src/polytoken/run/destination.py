@@ -37,6 +37,10 @@ class Destination:
             # A kill while the finished run was being saved leaves some of its files beside the checkpoint.
             continued = resume and (unfinished is not None or (folder / MANIFEST).is_file())
             check_destination(folder, self.overwrite or continued)
+        joint = (self.folder / logs.FOLDER_NAME).is_dir() and any(self.folder.glob(f"*/{MANIFEST}"))
+        single = (self.folder / MANIFEST).is_file()
+        if (joint and not single and unfinished is None) if "" in self.names else single:
+            raise FileExistsError(f"{self.folder} holds a finished run of another kind; choose another folder")
         if unfinished is not None and not resume and unfinished >= _SECONDS_WORTH_KEEPING:
             raise FileExistsError(f"{self.folder} holds an unfinished run; ask to resume it or to overwrite it")
 

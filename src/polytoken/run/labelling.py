@@ -17,6 +17,8 @@ from polytoken.registry import Options, get_domain, tokenize
 from polytoken.run.sources import Source
 from polytoken.tokens import TokenSet
 
+_ADVICE = {"molecule": "; hydrogens count only with hydrogens=True"}
+
 
 def read_targets(
     source: Source, task: str | None, visible: np.ndarray, options: Mapping[str, Options]
@@ -51,12 +53,12 @@ def with_tallies(source: Source, columns: Sequence[TargetColumn], samples: Seque
         for old, new in pairs:
             try:
                 if old.labels[row] is not None:
-                    counted = tally(old.labels[row], source.table.folder, owners)
+                    counted = tally(old.labels[row], source.table.folder, owners, old.task == "regression")
                     if old.task == "regression":
                         counted.labels.astype(np.float64)  # refuses a word
                     new.labels[row] = counted
             except (ValueError, OSError) as error:
-                new.errors[row] = f"{old.name}: {describe(error)}"
+                new.errors[row] = f"{old.name}: {describe(error)}" + _ADVICE.get(sample[0].domain, "")
     return wanted
 
 
@@ -67,4 +69,6 @@ def without_targets(table: Table, columns: Sequence[TargetColumn]) -> dict[int, 
     for row, cell in enumerate(table.column(columns[0].name) if columns else ()):
         if all(column.labels[row] is None for column in columns):
             causes.setdefault(row, f"{names}: is empty" if is_empty(cell) else f"{names}: {cell!r:.80} means no value")
+            if columns[0].separator and is_empty(cell):
+                causes[row] += "; for a row with no label, write none"
     return causes

@@ -11,11 +11,12 @@ import numpy as np
 from polytoken.datasets.cache import cached_rows
 from polytoken.datasets.examples import Example, Reader, fields_of
 from polytoken.datasets.lazy import Lazy
+from polytoken.datasets.references import with_references
 from polytoken.datasets.splits import SPLITS
 from polytoken.datasets.store import Row
 from polytoken.datasets.targets import Target, TargetColumn
 from polytoken.progress import Reporter
-from polytoken.registry import BUILT_IN, Options
+from polytoken.registry import BUILT_IN, Layout, Options
 from polytoken.run.labelling import read_targets, with_tallies, without_targets
 from polytoken.run.settings import Settings
 from polytoken.run.skips import report_skips
@@ -90,20 +91,30 @@ class DividedRows:
         rows = rows_by_split(splits)
         targets = [column.fit(rows["train"], self.recipe.balance) for column in columns]
         values = [target.encode(column.labels) for target, column in zip(targets, columns, strict=True)]
+        if self.recipe.references:
+            sets = Lazy(lambda row: samples[row][0], rows["train"])
+            trained = ([column[row] for row in rows["train"]] for column in values)
+            targets = [with_references(target, sets, known) for target, known in zip(targets, trained, strict=True)]
 
         def example(row: int) -> Example:
             return Example(samples[row], [column[row] for column in values])
 
-        smoothing = self.recipe.label_smoothing
         return Prepared(
             source=source,
             reader=reader,
-            objective=Supervised(targets, smoothing) if targets else Masked(self.settings.layouts(reader)),
+            objective=self._objective(targets, self.settings.layouts(reader)),
             examples={name: Lazy(example, chosen) for name, chosen in rows.items()},
-            augment=partial(self.settings.augment, [target.per_token for target in targets]),
+            augment=partial(self.settings.augment, reader.options, [target.per_token for target in targets]),
             rows=rows,
             skipped=sorted(causes),
         )
+
+    def _objective(self, targets: Sequence[Target], layouts: Mapping[str, Layout]) -> Objective:
+        if not targets:
+            return Masked(layouts)
+        first, weight = self.fields[0].domain, self.recipe.masked_weight * self.settings.augmenting
+        masked = Masked({first: layouts[first]}, alone=False) if weight else None
+        return Supervised(targets, self.recipe.label_smoothing, masked=masked, masked_weight=weight)
 
     def _tokenize(self, reader: Reader, workers: int | None) -> Sequence[Row]:
         table = self.source.table

@@ -22,7 +22,7 @@ def answer_columns(target: Target, predicted: np.ndarray) -> dict[str, np.ndarra
         columns, shown = {f"{name}_pred": mean}, {name: predicted}
     elif target.multilabel:
         labels = np.array(target.classes, object)
-        joined = [str(target.separator).join(map(str, labels[row])) for row in mean > 0.5]
+        joined = [str(target.separator).join(map(str, labels[row])) or "none" for row in mean > 0.5]
         columns = {f"{name}_pred": np.array(joined, object)}
         shown = {f"{name}_{label}": predicted[..., index] for index, label in enumerate(labels)}
     else:

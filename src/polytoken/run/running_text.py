@@ -11,7 +11,7 @@ from polytoken.datasets.lazy import Lazy
 from polytoken.datasets.splits import FEWEST_TO_VALIDATE, HELD_OUT_SHARE, SPLITS
 from polytoken.progress import Reporter
 from polytoken.recipes.recipe import crop
-from polytoken.recipes.text import CONTEXT
+from polytoken.recipes.text import CONTEXT, HIDDEN_SHARE
 from polytoken.registry import Options
 from polytoken.run.preparation import Prepared, rows_by_split
 from polytoken.run.settings import Settings
@@ -52,11 +52,11 @@ class DividedText:
             made = partial(passages, self._texts(split), vocabulary, CONTEXT, training=split == "train")
             return Lazy(Example, cached_rows(recipe if self.settings.cache else None, made))
 
-        layouts = self.settings.layouts(reader)
+        layouts, hidden = self.settings.layouts(reader), HIDDEN_SHARE * self.settings.augmenting
         return Prepared(
             source=self.source,
             reader=reader,
-            objective=Masked(layouts) if self.masked else NextToken("text", character_counts(vocabulary)),
+            objective=Masked(layouts) if self.masked else NextToken("text", character_counts(vocabulary), hidden),
             examples={split: examples(split) for split in SPLITS},
             augment=lambda example, rng: Example([crop(example.sets[0], CONTEXT, rng)]),
             rows=self.rows,

@@ -16,7 +16,7 @@ from polytoken.run.arguments import checked, plain
 from polytoken.run.run import Run
 from polytoken.training.schedule import Schedule
 
-_RECIPE_FIELDS = ("pooling", "label_smoothing", "window", "bias", "balance")
+_RECIPE_FIELDS = ("pooling", "label_smoothing", "window", "bias", "balance", "references", "masked_weight")
 _FREE_FIELDS = ("dropout", "checkpointing")  # of a backbone, those that its weights do not depend on
 _MOST_MODELS = 100
 # Others lie from 0 to the largest 64-bit integer, and their own classes may ask for more.
@@ -24,7 +24,7 @@ _BOUNDS = {
     **dict.fromkeys(("depth", "width", "heads", "kv_heads", "hidden"), (1, 2**20)),
     "window": (1, 2**30),
     "rope_base": (1, 10**12),
-    "label_smoothing": (0, 1),
+    **dict.fromkeys(("label_smoothing", "averaging"), (0, 1)),
 }
 
 
@@ -64,13 +64,15 @@ class Settings:
         own = int(np.random.SeedSequence([seed, member]).generate_state(1)[0]) if member else seed
         return replace(self.schedule, seed=own, minutes=minutes and minutes / self.ensemble)
 
-    def augment(self, per_token: Sequence[bool], example: Example, rng: np.random.Generator) -> Example:
+    def augment(
+        self, options: Mapping[str, Options], per_token: Sequence[bool], example: Example, rng: np.random.Generator
+    ) -> Example:
         """`per_token` tells which of the example's targets label the tokens of its first set, and must follow them."""
         first, *others = example.sets
         if not self.augmenting or (any(per_token) and self.recipes[first.domain].augment_moves_content):
             return example
         first = first.replace(source=torch.arange(len(first))) if any(per_token) else first
-        sets = [self.recipes[tokens.domain].augment(tokens, rng) for tokens in (first, *others)]
+        sets = [self.recipes[tokens.domain].augment(tokens, rng, options[tokens.domain]) for tokens in (first, *others)]
         if not any(per_token):
             return Example(sets, example.values)
         moved = np.full(len(first), -1)

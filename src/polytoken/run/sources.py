@@ -3,14 +3,15 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from polytoken.datasets.adapters import LABEL_COLUMN, dataset_table, is_dataset
 from polytoken.datasets.examples import Input, name_files
 from polytoken.datasets.folders import FILE_COLUMN, files_table, read_folder, read_unlabelled
-from polytoken.datasets.tables import Table, read_table
+from polytoken.datasets.tables import TABLE_SUFFIXES, Table, read_table
 from polytoken.files import as_path, suffix
 from polytoken.registry import get_domain
 
@@ -95,4 +96,23 @@ def _open_unlabelled(path: Path, domain: str) -> Source:
         raise ValueError(f"{path} is a table: name its column of {domain} as the input")
     else:
         table = files_table(path, [path])
-    return Source(table=table, inputs=(Input(FILE_COLUMN, domain, files=True),), split_column=table.split_column)
+    spec = Input(FILE_COLUMN, domain, files=domain != "molecule")
+    return Source(
+        table=table if spec.files else _every_molecule(table), inputs=(spec,), split_column=table.split_column
+    )
+
+
+def _every_molecule(files: Table) -> Table:
+    """Put each file's molecules in its place."""
+    owners, cells, places, errors = [], [], [], {}
+    for index, file in enumerate(files.column(FILE_COLUMN)):
+        held = files_table(file, [file])  # also for a faulty file, whose cause the tokenizer gives
+        if suffix(file) in TABLE_SUFFIXES:
+            with suppress(ValueError, OSError):
+                held = read_table(file)
+        errors |= {len(cells) + row: cause for row, cause in held.errors.items()}
+        cells += held.column(held.structure or next(iter(held.columns)))
+        places += [Path(held.where(row)) for row in range(len(held))]
+        owners += [index] * len(held)
+    table = files.take(owners)
+    return replace(table, columns=table.columns | {FILE_COLUMN: cells}, places=places, errors=errors, unit="molecule")

@@ -57,7 +57,8 @@ def train_runs(
             schedule, jobs = settings.member_schedule(member), [p.job(_scope(name)) for name, p in sets.items()]
             torch.manual_seed(schedule.seed)
             model = Model(config)
-            if settings.start is not None and (new := transfer(settings.start, model)) and not member:
+            # Another table's numbers mean other things.
+            if settings.start is not None and (new := transfer(settings.start, model, anew=["number"])) and not member:
                 reporter.say(f"Starting from the given run, with a new encoder for {', '.join(new)}")
             for job in jobs:
                 job.objective.start(model)
@@ -146,6 +147,7 @@ def _config(sets: Mapping[str, Prepared], settings: Settings) -> ModelConfig:
 
 def _fingerprint(config: ModelConfig, settings: Settings, sets: Mapping[str, Prepared]) -> str:
     choices = [config.to_json(), asdict(settings.schedule), settings.augmenting, settings.ensemble]
+    choices += [recipe.masked_weight for recipe in settings.recipes.values()]
     data = [
         [_smoothing(found), [asdict(target) for target in found.targets], list(map(len, found.examples.values()))]
         for found in sets.values()

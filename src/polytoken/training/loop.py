@@ -121,12 +121,11 @@ def train(
         progress.step += 1
         if progress.step in checks:
             _check_finite(progress, model)
-            _validate(model, jobs, progress, reporter, log if team.leads else None)
+            _validate(stepper.kept, jobs, progress, reporter, log if team.leads else None)
         if progress.step in checks or time.perf_counter() - start > progress.seconds + _SECONDS_BETWEEN_SAVES:
             save()
 
-    if progress.best_weights is not None:
-        model.load_state_dict(progress.best_weights)
+    model.load_state_dict(progress.best_weights or stepper.kept.state_dict())
     model.eval()
     return {
         "steps": progress.step,

@@ -1,4 +1,4 @@
-"""Scores of predictions, and of the baseline that ignores the input."""
+"""Scores of predictions."""
 
 import numpy as np
 
@@ -55,13 +55,6 @@ def _score_sets(truth: np.ndarray, chances: np.ndarray) -> Metrics:
         precisions = [average_precision_score(truth[:, label], chances[:, label]) for label in present]
         metrics["average_precision"] = float(np.mean(precisions))
     return metrics
-
-
-def baseline(target: Target, count: int) -> np.ndarray:
-    """Predict the training mean, or the training frequency of each class, `count` times."""
-    if target.classes is None:
-        return np.full(count, target.mean)
-    return np.broadcast_to(target.shares, (count, target.outputs))
 
 
 def shortfall(target: Target, metrics: Metrics) -> float:

@@ -1,4 +1,4 @@
-"""Muon for the backbone's matrices, and AdamW for every other weight."""
+"""Muon for the backbone's matrices and for convolutions, and AdamW for every other weight."""
 
 import math
 from collections import defaultdict
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from polytoken.models.model import Model
 from polytoken.training.schedule import Schedule
@@ -21,6 +21,8 @@ def create_optimizers(model: Model, schedule: Schedule, dtype: torch.dtype) -> l
     """`dtype` is the one in which this device multiplies matrices fastest."""
     rate, decay = schedule.learning_rate, schedule.weight_decay
     matrices = [weight for weight in model.backbone.blocks.parameters() if weight.ndim == 2]
+    # Not the convolution that reads pixels: it is an embedding, whose rare directions should stay small.
+    matrices += [m.weight for m in model.encoders.modules() if isinstance(m, nn.Conv2d) and m.in_channels > 3]
     biases = [model.backbone.distance_bias, *model.relation_bias]
     taken = {*matrices, *biases}
     others = [weight for weight in model.parameters() if weight not in taken]
@@ -43,7 +45,7 @@ class Muon(torch.optim.Optimizer):
     def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype) -> None:
         by_shape = defaultdict(list)
         for matrix in matrices:
-            by_shape[matrix.shape].append(matrix)
+            by_shape[matrix.shape if matrix.ndim == 2 else id(matrix)].append(matrix)
         super().__init__([{"params": alike} for alike in by_shape.values()], {"lr": lr, "weight_decay": weight_decay})
         self.dtype = dtype
 
@@ -51,15 +53,17 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             matrices, rate = group["params"], group["lr"]
+            if matrices[0].grad is None:  # an encoder of a domain that the batch lacks
+                continue
             gradients = torch.stack([matrix.grad for matrix in matrices])
             state = self.state[matrices[0]]
             if not state:
                 state["momentum"] = torch.zeros_like(gradients)
             ahead = gradients.lerp_(state["momentum"].lerp_(gradients, 1 - _MOMENTUM), _MOMENTUM)
-            updates = orthogonalise(ahead, self.dtype)
+            updates = orthogonalise(ahead.flatten(2), self.dtype)
             size = 0.2 * math.sqrt(max(updates.shape[1:]))  # gives entries a root mean square of 0.2
             torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
-            torch._foreach_add_(matrices, ahead.copy_(updates).unbind(), alpha=-rate * size)
+            torch._foreach_add_(matrices, ahead.copy_(updates.view(ahead.shape)).unbind(), alpha=-rate * size)
 
 
 def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:

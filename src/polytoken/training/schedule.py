@@ -19,6 +19,7 @@ class Schedule:
     batch_tokens: int = 16_384  # a batch of long samples holds fewer than `batch_size`
     learning_rate: float = 2e-3
     weight_decay: float = 0.05
+    averaging: float = 0.0  # the share of the steps over which the kept weights are a running mean
     precision: str = "auto"
     compile: bool | None = None  # by default on a GPU, for runs long enough to repay it
     seed: int = 0

@@ -1,5 +1,6 @@
 """One optimiser step, and the state that carries from each to the next."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,6 +53,9 @@ class Stepper:
         self.model = training_twin(model, self.precision, compile, batch_tokens // self.team.size)
         self.loss = self.team.replicate(_Loss(self.model, self.team))
         self.weights = list(model.parameters())
+        self.memory = schedule.averaging * steps  # of the running mean, in steps
+        self.kept = copy.deepcopy(model) if self.memory > 1 else model  # the weights to validate and to keep
+        self.means = list(self.kept.parameters()) if self.memory > 1 else []
         dtype = torch.bfloat16 if choose_precision("auto", device) == "bf16" else torch.float32
         self.optimizers = create_optimizers(model, schedule, dtype)
         self.schedulers = [LambdaLR(optimizer, lambda step: pace(step, steps)) for optimizer in self.optimizers]
@@ -71,18 +75,21 @@ class Stepper:
             optimizer.zero_grad()
             scheduler.step()
         self.scaler.update()
+        if self.means:
+            with torch.no_grad():
+                torch._foreach_lerp_(self.means, self.weights, 1 / min(self.memory, self.schedulers[0].last_epoch))
         return self.team.sum(loss.detach())
 
     def state(self) -> dict[str, Any]:
         """Return all that the next step depends on, but for its batch."""
         return {
-            "weights": [weight.detach() for weight in self.weights],
+            "weights": [weight.detach() for weight in self.weights + self.means],
             "parts": [part.state_dict() for part in self._stateful()],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         with torch.no_grad():
-            for weight, saved in zip(self.weights, state["weights"], strict=True):
+            for weight, saved in zip(self.weights + self.means, state["weights"], strict=True):
                 weight.copy_(saved)
         for part, saved in zip(self._stateful(), state["parts"], strict=True):
             if saved:  # a loss scaler has no state unless the precision was fp16

@@ -16,7 +16,8 @@ __all__ = ["identity", "molecule", "scaffold"]
 @register(
     "molecule",
     suffixes=(".sdf", ".sd", ".mol", ".mol2", ".xyz", ".smi", ".smiles", ".cxsmiles", ".inchi"),
-    id_sizes=lambda options: tuple(tables.fields(options["unit"]).values()),
+    id_sizes=lambda options: tables.id_sizes(options["unit"], options["environments"]),
+    pieces=lambda options: tables.ENVIRONMENT_RADII * bool(options["environments"]),
     feature_shape=lambda options: tables.feature_shape(options["descriptors"], options["coords"]),
     relations=lambda options: tuple(tables.relations(options["unit"])),
     nearness=lambda options: tuple(tables.relations(options["unit"]).values()),
@@ -29,6 +30,7 @@ def molecule(
     coords: bool = True,
     conformer: bool = False,
     descriptors: bool = False,
+    environments: bool = False,
     unit: str = "atom",
     symmetry: str = "rigid",
 ) -> TokenSet:
@@ -38,14 +40,16 @@ def molecule(
         hydrogens: Make each hydrogen a token; otherwise it is counted on the atom that it is bonded to.
         coords: Use 3D coordinates where the input has them.
         conformer: Generate seeded 3D coordinates where the input has none.
-        descriptors: Give every token ten properties of the whole molecule, such as its computed logP.
+        descriptors: Give every token computed properties of the molecule and of its own atom, such as logP.
+        environments: Add an id for the substructure within 0, 1 and 2 bonds of each token.
         unit: "atom" or "bond".
         symmetry: Only "rigid": nothing that a model reads changes when the molecule is turned or moved.
     """
     from rdkit.rdBase import BlockLogs
 
     from polytoken.tokenizers.molecule import geometry, graph, reading, relations, stereo
-    from polytoken.tokenizers.molecule.descriptors import whole_molecule
+    from polytoken.tokenizers.molecule.descriptors import describe
+    from polytoken.tokenizers.molecule.environments import as_ids, hashes
 
     hydrogens, conformer = flag("hydrogens", hydrogens), flag("conformer", conformer)
     coords, descriptors = flag("coords", coords), flag("descriptors", descriptors)
@@ -59,14 +63,15 @@ def molecule(
         marks = (
             stereo.label(mol, graph.atoms_of(mol), graph.bonds_of(mol)) if reading.may_have_stereo(x) else stereo.NONE
         )
-        overall = whole_molecule(mol) if descriptors else None
         mol, xyz = geometry.place(mol, hydrogens=hydrogens, conformer=conformer)
         atoms = graph.describe(mol, marks, hydrogens=hydrogens)
+        computed = describe(mol, atoms.ids[:, 0]) if descriptors else None
     xyz, features = xyz if coords else None, None
     if xyz is not None:
         xyz = xyz[atoms.source]
         features = geometry.radial_features(xyz, atoms.ids[:, 0])
 
+    around = hashes(atoms) if flag("environments", environments) else None
     if unit == "atom":
         ids, source = atoms.ids, atoms.source
         edges, kinds = relations.between_atoms(atoms)
@@ -74,15 +79,17 @@ def molecule(
         ids, ends = graph.bond_tokens(atoms)
         source = atoms.source[ends]
         edges, kinds = relations.between_bonds(atoms, ends)
+        computed = None if computed is None else computed[ends].mean(1)
+        around = None if around is None else around[ends].sum(1)
         if xyz is not None and features is not None:
             xyz, features = xyz[ends].mean(1), features[ends].mean(1)
-    if overall is not None:
+    if computed is not None:
         radial = np.zeros((len(ids), *(tables.feature_shape(False, coords) or (0,)))) if features is None else features
-        features = np.hstack([np.tile(overall, (len(ids), 1)), radial], dtype=np.float32)
+        features = np.hstack([computed, radial], dtype=np.float32)
 
     return TokenSet(
         domain="molecule",
-        ids=torch.from_numpy(ids),
+        ids=torch.from_numpy(ids if around is None else np.hstack([ids, as_ids(around)])),
         features=None if features is None else torch.from_numpy(features),
         coords=None if xyz is None else torch.from_numpy(xyz),
         edges=torch.from_numpy(edges),

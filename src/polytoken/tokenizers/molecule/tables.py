@@ -48,6 +48,14 @@ NEAREST, CUTOFF = 0.7, 5.0  # angstroms
 CLASS_ELEMENTS = ((1,), (6,), (7,), (8,), (9,), (15,), (16,), (17, 35, 53), (5, 14, 32, 33, 34, 52))
 NEIGHBOUR_CLASSES = len(CLASS_ELEMENTS) + 1
 
+ENVIRONMENT_FIELDS = ("element", "charge", "degree", "hydrogens", "aromatic", "ring bonds")
+ENVIRONMENT_RADII = 3  # 0, 1 and 2 bonds
+ENVIRONMENT_SLOTS = 4096
+
+
+def id_sizes(unit: str, environments: bool) -> tuple[int, ...]:
+    return (*fields(unit).values(), *[ENVIRONMENT_SLOTS] * ENVIRONMENT_RADII * bool(environments))
+
 
 def fields(unit: str) -> dict[str, int]:
     return ATOM_FIELDS if choice("unit", unit, UNITS) == "atom" else BOND_FIELDS
@@ -70,8 +78,9 @@ DESCRIPTORS = {
     "sp3 share": (0.4, 0.7),
     "aromatic share": (0.4, 0.7),
 }
+ATOM_DESCRIPTORS = 5  # an atom's share of logP, refractivity and polar surface; its charge and its hydrogens'
 
 
 def feature_shape(descriptors: bool, coords: bool) -> tuple[int] | None:
-    width = len(DESCRIPTORS) * bool(descriptors) + NEIGHBOUR_CLASSES * GAUSSIANS * bool(coords)
+    width = (len(DESCRIPTORS) + ATOM_DESCRIPTORS) * bool(descriptors) + NEIGHBOUR_CLASSES * GAUSSIANS * bool(coords)
     return (width,) if width else None

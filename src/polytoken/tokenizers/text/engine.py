@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polytoken.tokenizers.text.spec import Spec
+from polytoken.tokenizers.text.spec import Spec, merge_pairs
 
 
 class Engine:
@@ -59,8 +59,7 @@ def _disguise_special_tokens(spec: Spec, disguise: str) -> Spec:
     if model.get("unk_token") in names:
         model["unk_token"] = names[model["unk_token"]]
     if "merges" in model:
-        pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
-        model["merges"] = [pair for pair in pairs if names.keys().isdisjoint((*pair, "".join(pair)))]
+        model["merges"] = [pair for pair in merge_pairs(spec) if names.keys().isdisjoint((*pair, "".join(pair)))]
         model["dropout"] = None
     added = [token | {"content": names.get(token["content"], token["content"])} for token in added]
     return spec | {"model": model, "added_tokens": added}

@@ -60,6 +60,11 @@ def read_pieces(spec: Spec) -> list[bytes]:
     return [pieces.get(index, b"") for index in range(max(pieces) + 1)]
 
 
+def merge_pairs(spec: Spec) -> list[Sequence[str]]:
+    """Return the pieces that a BPE model joins; none for any other model."""
+    return [merge.split(" ") if isinstance(merge, str) else merge for merge in spec["model"].get("merges", ())]
+
+
 def unknown_id(spec: Spec) -> int | None:
     """Return the id that stands for text which has no piece, if there is one."""
     model = spec["model"]

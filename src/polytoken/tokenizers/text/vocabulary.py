@@ -18,7 +18,7 @@ import numpy as np
 
 from polytoken.files import written_whole
 from polytoken.tokenizers.text.engine import Engine
-from polytoken.tokenizers.text.spec import PRE_TOKENIZER, is_byte_level, read_pieces, unknown_id
+from polytoken.tokenizers.text.spec import PRE_TOKENIZER, is_byte_level, merge_pairs, read_pieces, unknown_id
 
 MAX_TEXT_BYTES = 2**27
 FILE_NAME = "tokenizer.json"
@@ -144,6 +144,16 @@ class Vocabulary:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, (self._packed,)
+
+    @cached_property
+    def halves(self) -> np.ndarray:
+        """The two ids that each was merged from, [size, 2]; -1 for one that was not."""
+        spec, halves = json.loads(self.tokenizer_json), np.full((self.size, 2), -1, np.int32)
+        ids = spec["model"]["vocab"]
+        for left, right in merge_pairs(spec):
+            if left + right in ids:
+                halves[ids[left + right]] = ids[left], ids[right]
+        return halves
 
     @cached_property
     def _packed(self) -> bytes:

@@ -15,11 +15,12 @@ from polytoken.kernels.cross_entropy import linear_cross_entropy
 from polytoken.kernels.transfer import upload
 from polytoken.models.model import Model, Output
 from polytoken.registry import Layout
+from polytoken.tokens import TokenSet
 from polytoken.training.inference import infer
 from polytoken.training.objectives.objective import Objective, Scores
 
 # A patch or a group of points is much like its neighbours, so hiding few would teach only to interpolate.
-_HIDDEN_IDS, _HIDDEN_FEATURES = 0.2, 0.5
+_HIDDEN_IDS, _HIDDEN_FEATURES = 0.15, 0.5
 _EXAMPLES_FOR_BASELINE = 2000
 
 
@@ -32,7 +33,8 @@ class _Hidden(NamedTuple):
 
 @dataclass(frozen=True)
 class Masked(Objective):
-    layouts: Mapping[str, Layout]
+    layouts: Mapping[str, Layout]  # of the domains to hide
+    alone: bool = True  # as the only objective, it hides at least one token of each sample
 
     @property
     def outputs(self) -> dict[str, int]:
@@ -48,15 +50,15 @@ class Masked(Objective):
         return dict.fromkeys(self.layouts, "masked tokens")
 
     def pose(self, example: Example, rng: np.random.Generator) -> Example:
-        shares = [_HIDDEN_FEATURES if tokens.ids is None else _HIDDEN_IDS for tokens in example.sets]
-        odds = rng.random(len(example)) / np.repeat(shares, [len(tokens) for tokens in example.sets])
-        return replace(example, hidden=odds <= max(1, odds.min()))  # at least one token
+        odds = np.concatenate([self._odds(tokens, rng) for tokens in example.sets])
+        return replace(example, hidden=odds <= (max(1, odds.min()) if self.alone else 1))
 
     def loss(
         self, model: Model, out: Output, examples: Sequence[Example], whole: Sequence[Example] | None = None
     ) -> Tensor:
         count = sum(np.count_nonzero(np.asarray(example.hidden)) for example in whole or examples)
-        return torch.stack(list(self._summed_losses(model, out, self._hidden(examples)).values())).sum() / count
+        losses = self._summed_losses(model, out, self._hidden(examples)).values()
+        return sum(losses, out.tokens.new_zeros(())) / max(count, 1)
 
     def score(self, model: Model, examples: Sequence[Example]) -> Scores:
         totals: dict[tuple[str, str], float] = defaultdict(float)
@@ -86,6 +88,12 @@ class Masked(Objective):
     def shortfall(self, scores: Scores) -> float:
         return sum(value for metrics in scores.values() for value in metrics.values())
 
+    def _odds(self, tokens: TokenSet, rng: np.random.Generator) -> np.ndarray:
+        """Return a draw for each token, at most 1 for one to hide."""
+        if tokens.domain not in self.layouts:
+            return np.full(len(tokens), np.inf)
+        return rng.random(len(tokens)) / (_HIDDEN_FEATURES if tokens.ids is None else _HIDDEN_IDS)
+
     def _questions(self, examples: Sequence[Example], most: int | None = None) -> Iterator[Example]:
         """Hide the same tokens whenever these examples are scored."""
         chosen = range(0, len(examples), -(-len(examples) // most) if most else 1)
@@ -96,13 +104,13 @@ class Masked(Objective):
         parts, start = defaultdict(list), 0
         flags = np.concatenate([np.asarray(example.hidden) for example in examples])
         for tokens in (tokens for example in examples for tokens in example.sets):
-            layout, rows = self.layouts[tokens.domain], np.flatnonzero(flags[start : start + len(tokens)])
+            rows = np.flatnonzero(flags[start : start + len(tokens)])
             if len(rows) and tokens.ids is not None:
-                ids = tokens.ids.numpy()[rows, : len(_id_sizes(layout))].astype(np.int64)
+                ids = tokens.ids.numpy()[rows, : len(_id_sizes(self.layouts[tokens.domain]))].astype(np.int64)
                 parts[tokens.domain, "ids"].append((rows + start, ids))
             if len(rows) and tokens.features is not None:
                 parts[tokens.domain, "features"].append(
-                    (rows + start, _described(tokens.features.numpy()[rows], layout))
+                    (rows + start, _described(tokens.features.numpy()[rows], self.layouts[tokens.domain]))
                 )
             start += len(tokens)
         return {key: _Hidden(*map(np.concatenate, zip(*found, strict=True))) for key, found in parts.items()}

@@ -1,7 +1,7 @@
 """Predicting each id from those before it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -21,6 +21,10 @@ class NextToken(Objective):
 
     domain: str
     characters: np.ndarray  # [vocabulary] how many characters begin in each id
+    hidden_share: float = 0.0  # of the inputs in training, which keeps a small corpus from being learnt by heart
+
+    def pose(self, example: Example, rng: np.random.Generator) -> Example:
+        return replace(example, hidden=rng.random(len(example)) < self.hidden_share) if self.hidden_share else example
 
     def describe(self) -> dict[str, str]:
         return {self.domain: "next token"}

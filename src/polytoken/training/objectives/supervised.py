@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from polytoken.datasets.examples import Example
+from polytoken.datasets.lazy import Lazy
+from polytoken.datasets.references import centres
 from polytoken.datasets.targets import Target
 from polytoken.kernels.transfer import upload
 from polytoken.models.model import Model, Output
+from polytoken.tokens import TokenSet
 from polytoken.training import metrics
 from polytoken.training.inference import infer
+from polytoken.training.objectives.masked import Masked
 from polytoken.training.objectives.objective import Objective, Scores
 
 _RAREST = 1e-6  # keeps the logarithm of a share finite
@@ -32,10 +36,16 @@ class Supervised(Objective):
     targets: Sequence[Target]
     label_smoothing: float = 0.0
     scope: str = ""  # goes before the heads' names, where several data sets share a model
+    masked: Masked | None = None  # a second objective, from which few labelled rows teach more
+    masked_weight: float = 0.0
 
     @property
     def outputs(self) -> dict[str, int]:
-        return {self.scope + target.name: target.outputs for target in self.targets}
+        own = {self.scope + target.name: target.outputs for target in self.targets}
+        return own | (self.masked.outputs if self.masked else {})
+
+    def pose(self, example: Example, rng: np.random.Generator) -> Example:
+        return self.masked.pose(example, rng) if self.masked else example
 
     def describe(self) -> dict[str, str]:
         return {target.name: target.describe() for target in self.targets}
@@ -54,9 +64,13 @@ class Supervised(Objective):
             truth = self._truth(index, examples)
             count = (truth if whole is None else self._truth(index, whole)).weights.sum()
             answers = self._answers(model, out, target).index_select(0, upload(truth.rows, model.device))
-            each = self._losses(target, answers, truth.values)
+            values = truth.values
+            if target.classes is None:
+                values = (values - centres(target, _first_sets(examples, truth.rows))) / target.spread
+            each = self._losses(target, answers, values)
             losses.append((each * upload((truth.weights / max(count, 1)).astype(np.float32), model.device)).sum())
-        return torch.stack(losses).mean()
+        loss = torch.stack(losses).mean()
+        return loss + self.masked_weight * self.masked.loss(model, out, examples, whole) if self.masked else loss
 
     def predict(
         self, models: Sequence[Model], examples: Iterable[Example]
@@ -64,7 +78,7 @@ class Supervised(Objective):
         """Yield each batch with, for each target, values [models, rows] or probabilities [models, rows, classes]."""
         for batch, out in infer(models[0], examples):
             outs = [(models[0], out), *((model, next(infer(model, batch))[1]) for model in models[1:])]
-            yield batch, [np.stack([self._decode(*pair, target) for pair in outs]) for target in self.targets]
+            yield batch, [np.stack([self._decode(*pair, target, batch) for pair in outs]) for target in self.targets]
 
     def score(self, model: Model | Sequence[Model], examples: Sequence[Example]) -> Scores:
         """Score one model, or the mean of several."""
@@ -83,7 +97,11 @@ class Supervised(Objective):
         for index, target in enumerate(self.targets):
             rows, values, weights = self._truth(index, examples)
             if len(rows):
-                scores[target.name] = metrics.score(target, values, metrics.baseline(target, len(rows)), weights)
+                if target.classes is None:
+                    guess = np.broadcast_to(centres(target, _first_sets(examples, rows)), len(rows))
+                else:
+                    guess = np.broadcast_to(target.shares, (len(rows), target.outputs))
+                scores[target.name] = metrics.score(target, values, guess, weights)
         return scores
 
     def shortfall(self, scores: Scores) -> float:
@@ -120,7 +138,7 @@ class Supervised(Objective):
             return upload(array.astype(dtype), answers.device)
 
         if target.classes is None:
-            return (answers[:, 0] - beside((truth - target.mean) / target.spread)).square()
+            return (answers[:, 0] - beside(truth)).square()
         if target.balanced:  # the frequencies explain what they can, so the head learns to answer without them
             answers = answers + beside(_prior(target))
         if target.multilabel:
@@ -132,11 +150,15 @@ class Supervised(Objective):
         return right.lerp((surprise * beside(np.array(target.shares))).sum(1), self.label_smoothing)
 
     @torch.no_grad()
-    def _decode(self, model: Model, out: Output, target: Target) -> np.ndarray:
+    def _decode(self, model: Model, out: Output, target: Target, batch: Sequence[Example]) -> np.ndarray:
         answers = self._answers(model, out, target).cpu().double()
         if target.classes is None:
-            return (answers[:, 0] * target.spread + target.mean).numpy()
+            return answers[:, 0].numpy() * target.spread + centres(target, _first_sets(batch, range(len(batch))))
         return (answers.sigmoid() if target.multilabel else answers.softmax(1)).numpy()
+
+
+def _first_sets(examples: Sequence[Example], rows: Any) -> Sequence[TokenSet]:
+    return Lazy(lambda row: examples[row].sets[0], rows)
 
 
 def _prior(target: Target) -> np.ndarray:

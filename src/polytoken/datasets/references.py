@@ -1,0 +1,54 @@
+"""Targets that are nearly a sum over tokens, as a molecule's energy is over its atoms.
+
+A model that must learn such a sum spends its precision on it, so the sum is taken out with the mean.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from polytoken.datasets.targets import Target
+from polytoken.tokens import TokenSet
+
+_MOST_LEFT = 0.2  # of the target's spread, for the sum to count as its main part
+_ROWS_A_KIND = 10
+_MOST_ROWS = 50_000
+
+
+def with_references(target: Target, sets: Sequence[TokenSet], values: Sequence[float]) -> Target:
+    """Give `target` a value for each kind of token, by its first id, if their sum explains most of `values`."""
+    if target.classes is not None or target.per_token:
+        return target
+    rows = np.flatnonzero(~np.isnan(values))
+    rows = rows[:: -(-len(rows) // _MOST_ROWS)].tolist()
+    tallies = [np.bincount(_kinds(sets[row])) for row in rows]
+    counts = np.zeros((len(rows), max(map(len, tallies))))
+    for row, tally in zip(counts, tallies, strict=True):
+        row[: len(tally)] = tally
+    seen, known = np.flatnonzero(counts.any(0)), np.array(values)[rows]
+    if len(rows) < _ROWS_A_KIND * len(seen):
+        return target
+    # Centred, so that a kind of which every row has equally many gets no value.
+    usual, design = counts[:, seen].mean(0), counts[:, seen] - counts[:, seen].mean(0)
+    each = np.linalg.lstsq(design, known - known.mean())[0]
+    constant, left = known.mean() - usual @ each, float((known - design @ each).std())
+    if left > _MOST_LEFT * target.spread:
+        return target
+    references = np.zeros(counts.shape[1])
+    references[seen] = each
+    # Single precision hides the solver's last digits, which depend on its threads.
+    mean, spread = np.float32([constant, max(left, 1e-3 * target.spread)]).tolist()
+    return replace(target, mean=mean, spread=spread, references=references.astype(np.float32).tolist())
+
+
+def centres(target: Target, sets: Sequence[TokenSet]) -> np.ndarray | float:
+    """Return what a head's answer is added to, for samples that begin with `sets`."""
+    if not target.references:
+        return target.mean
+    references = np.append(target.references, 0)  # for a kind that never trained
+    return target.mean + np.array([references.take(_kinds(tokens), mode="clip").sum() for tokens in sets])
+
+
+def _kinds(tokens: TokenSet) -> np.ndarray:
+    return np.asarray(tokens.ids)[:, 0]
