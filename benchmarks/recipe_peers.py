@@ -151,8 +151,10 @@ class DGCNN(nn.Module):
 
 
 def shapes(network, scratch):
-    def distorted(x):
-        return x[:, torch.randperm(x.shape[1])] * torch.empty(len(x), 1, 3).uniform_(-0.2, 0.2).exp()
+    def distorted(x):  # as polytoken's recipe does: a stretch, and sometimes other axes
+        turns = torch.eye(3)[torch.rand(len(x), 3).argsort(1)] * (torch.randint(2, (len(x), 1, 3)) * 2 - 1)
+        turns = torch.where(torch.rand(len(x), 1, 1) < 0.4, turns, torch.eye(3))
+        return x[:, torch.randperm(x.shape[1])] @ turns * torch.empty(len(x), 1, 3).uniform_(-0.1, 0.1).exp()
 
     train, test = (tuple(map(torch.from_numpy, split)) for split in public_data.ldraw_arrays().values())
     return train_for(5, network(), train, test, distorted, 16, 2e-3)

@@ -29,7 +29,7 @@ RECIPE = Recipe(
     learn_options=_vocabulary,
     augment=_crop,
     window=_LONGEST // 2,
-    size={"depth": 2},
+    size={"depth": 2, "hidden": 256},
     label_smoothing=0.1,
     schedule=Schedule(token_budget=2_000_000, most_epochs=50, batch_tokens=4096),
 )

@@ -83,6 +83,6 @@ NEXT_TOKEN_RECIPE = Recipe(
     size={"depth": 3, "hidden": 256},
     backbone={"dropout": 0.1},
     schedule=Schedule(
-        token_budget=2_700_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=8e-3, weight_decay=0.3
+        token_budget=2_500_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=8e-3, weight_decay=0.3
     ),
 )
