@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# transformers still needs the 0.x line of tokenizers, so the text tests run under it as well.
+# transformers still needs the 0.x line of tokenizers, so both get a folder of their own. The text tests run
+# under it as well, and so do those that compare imported models with transformers.
 OLD_TOKENIZERS := .venv/tokenizers-0
 
 .PHONY: demo test lint
@@ -10,7 +11,7 @@ demo: .venv/installed
 
 test: .venv/installed-for-tests
 	$(BIN)/pytest
-	PYTHONPATH=$(OLD_TOKENIZERS) $(BIN)/pytest tests/tokenizers/test_text.py
+	PYTHONPATH=$(OLD_TOKENIZERS) $(BIN)/pytest tests/tokenizers/test_text.py tests/models/test_pretrained.py
 
 lint: .venv/installed-for-tests
 	$(BIN)/ruff check .
@@ -27,5 +28,5 @@ $(BIN)/python:
 
 .venv/installed-for-tests: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable ".[dev,public,fp8]"
-	$(BIN)/python -m pip install --upgrade --no-deps --target $(OLD_TOKENIZERS) "tokenizers<1"
+	$(BIN)/python -m pip install --upgrade --no-deps --target $(OLD_TOKENIZERS) "tokenizers<1" transformers
 	touch $@ .venv/installed

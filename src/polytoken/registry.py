@@ -36,6 +36,7 @@ class Layout:
     pieces: int = 0  # this many last fields spell a word: they share one table, and 0 is blank
     feature_shape: tuple[int, ...] | None = None  # of one token; (-1,) takes the width from the data
     axes: int = 0  # columns of `positions`
+    places: int = 0  # positions with a learned vector of their own, as BERT and ViT have
     relations: tuple[str, ...] = ()
     nearness: tuple[float, ...] = ()  # each relation's starting bias, about 0 to 1; 0 where not given
     unit: float = 1.0  # a typical distance between neighbours, in the units of `coords`

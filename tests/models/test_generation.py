@@ -1,15 +1,73 @@
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from polytoken.models.generation import sample
+import polytoken as pt
+from polytoken.models.generation import Decoder, Sampling, continue_ids
+from polytoken.run.generation import Continuation
+from polytoken.tokenizers.text import load_vocabulary
 
 LOGITS = torch.tensor([0.1, 0.5, 0.15, 0.25]).log()
+GREEDY, PROMPTS = Sampling(temperature=0), [[5], [9, 8, 7, 6, 5, 4, 3], [70, 80, 90]]
 
 
 @pytest.mark.parametrize(
-    ("temperature", "top_k", "top_p", "drawn"),
-    [(0, None, 1, {1}), (1, None, 1, {0, 1, 2, 3}), (1, 2, 1, {1, 3}), (1, 99, 0.8, {1, 2, 3}), (1e-30, None, 1, {1})],
+    ("settings", "shares"),
+    [
+        ({"temperature": 0}, [0, 1, 0, 0]),
+        ({"temperature": 1e-30}, [0, 1, 0, 0]),
+        ({}, [0.1, 0.5, 0.15, 0.25]),
+        ({"top_k": 2}, [0, 2 / 3, 0, 1 / 3]),
+        ({"top_k": 99, "top_p": 0.8}, [0, 0.5 / 0.9, 0.15 / 0.9, 0.25 / 0.9]),
+        ({"banned": [0, 1]}, [0, 0, 0.375, 0.625]),
+    ],
 )
-def test_what_can_be_drawn(temperature, top_k, top_p, drawn):
-    generator = torch.Generator().manual_seed(0)
-    assert {sample(LOGITS, temperature, top_k, top_p, generator) for _ in range(200)} == drawn
+def test_how_often_each_id_is_drawn(settings, shares):
+    drawn = Sampling(**settings).draw(LOGITS.expand(2000, 4), [torch.Generator().manual_seed(0)] * 2000)
+    found = torch.tensor(drawn).bincount(minlength=4) / 2000
+    assert found.tolist() == pytest.approx(shares, abs=0.04) and (found > 0).tolist() == [s > 0 for s in shares]
+
+
+@torch.no_grad()
+def uncached(model, ids):
+    tokens = pt.TokenSet(domain="text", ids=ids, positions=range(len(ids)))
+    return model(pt.pack([tokens])).tokens[-1] @ model.next_token_table("text").T
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "shape", [{}, {"heads": 4, "kv_heads": 2, "qk_norm": True}, {"norm": "layer", "post_norm": True}]
+)
+def test_the_cache_gives_each_prompt_what_it_gets_alone_and_uncached(shape, device, scrambled):
+    model, texts = scrambled("text", causal=True, **shape).to(device), [list(ids) for ids in PROMPTS]
+    for drawn in continue_ids(model, "text", PROMPTS, 10, 99, GREEDY, []):
+        assert drawn == [int(uncached(model, text).argmax()) for text in texts]
+        texts = [[*text, id] for text, id in zip(texts, drawn, strict=True)]
+
+
+@torch.no_grad()
+def test_a_step_over_the_whole_capacity_is_the_same_and_may_be_repeated(scrambled):
+    """As a CUDA graph takes it."""
+    model = scrambled("text", causal=True)
+    decoder = Decoder(model, "text", len(PROMPTS), capacity=20)
+    decoder.read(PROMPTS)
+    decoder.ids.fill_(11)
+    for _ in range(2):
+        torch.testing.assert_close(
+            decoder._logits(20), torch.stack([uncached(model, [*p, 11]) for p in PROMPTS]), atol=1e-4, rtol=1e-4
+        )
+
+
+def test_a_text_that_outgrows_the_context_does_not_disturb_the_others(scrambled):
+    model = scrambled("text", causal=True)
+    together = list(zip(*continue_ids(model, "text", PROMPTS, 20, 8, GREEDY, []), strict=True))
+    assert together == [tuple(id for (id,) in continue_ids(model, "text", [p], 20, 8, GREEDY, [])) for p in PROMPTS]
+
+
+@given(st.text("ab 猫🦙", max_size=20), st.text("ab猫", min_size=1, max_size=3))
+def test_streamed_pieces_are_whole_characters_and_end_before_the_stop(text, stop):
+    vocabulary = load_vocabulary()
+    stream = Continuation(vocabulary, [stop])
+    pieces = [stream.add(id) for id in [*vocabulary.encode(text).tolist(), vocabulary.end, 65]]
+    assert "".join(pieces) == text.partition(stop)[0]

@@ -30,13 +30,18 @@ def rows():
 def test_a_saved_run_gives_its_predictions(version):
     folder = SAVED / f"format_{version}"
     run, want = pt.load(folder / "five_domains", device="cpu"), json.loads((folder / "answers.json").read_bytes())
-    frame = run.predict(rows())
+    table = rows() | {"heat": [280, None, 310.5]}
+    frame = run.predict(table)
     assert frame["kind_pred"].tolist() == want["kind_pred"]
     for column in ("value_pred", "kind_prob"):
         np.testing.assert_allclose(frame[column], want[column], atol=1e-4)
-    np.testing.assert_allclose(run.embed(rows()), want["vectors"], atol=1e-4)
+    np.testing.assert_allclose(run.embed(table), want["vectors"], atol=1e-4)
     language_model = pt.load(folder / "language_model", device="cpu")
     assert language_model.generate("one two", temperature=0, max_new_tokens=8) == want["continuation"]
+    tagged = pt.load(folder / "tagging_ensemble", device="cpu").predict("we saw Ada today").iloc[0]
+    assert tagged["tags_pred"].tolist() == want["tags_pred"]
+    for column in ("topics_a_prob", "topics_a_std"):
+        assert tagged[column] == pytest.approx(want[column], abs=1e-4)
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):

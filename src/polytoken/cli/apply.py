@@ -8,15 +8,14 @@ from typing import Annotated
 import typer
 
 import polytoken
-from polytoken.cli.options import Device, Quiet, Workers
+from polytoken.cli.options import Device, Quiet, RunName, Workers
 from polytoken.files import check_writable, written_whole
 
-RunFolder = Annotated[Path, typer.Argument(help="The folder that `train` wrote.")]
 Data = Annotated[Path, typer.Argument(help="A table, a folder of files, or one file.")]
 
 
 def predict(
-    run: RunFolder,
+    run: RunName,
     data: Data,
     out: Annotated[Path | None, typer.Option(help=".csv, .tsv, .jsonl, .parquet or .xlsx. By default printed.")] = None,
     device: Device = None,
@@ -35,7 +34,7 @@ def predict(
 
 
 def evaluate(
-    run: RunFolder,
+    run: RunName,
     data: Annotated[Path, typer.Argument(help="A table with the run's targets, class folders, or text.")],
     split_column: Annotated[str | None, typer.Option(help="Score only the rows that it marks as test.")] = None,
     device: Device = None,
@@ -54,7 +53,7 @@ def evaluate(
 
 
 def embed(
-    run: RunFolder,
+    run: RunName,
     data: Data,
     out: Annotated[Path, typer.Option(help="A .npz file with the arrays vectors, source and error.")],
     device: Device = None,

@@ -9,6 +9,7 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="An option of the tokenizer, or of the recipe. Repeatable."),
 ]
+RunName = Annotated[str, typer.Argument(help="The folder that `train` wrote, or a public model's folder or hub name.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 ... By default a GPU if there is one.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Processes that tokenize. By default as many as pay.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]

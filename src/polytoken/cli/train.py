@@ -30,7 +30,7 @@ def train(
     out: Annotated[Path | None, typer.Option(help="The run's folder. By default runs/<name of the data>.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run that is already there.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the unfinished run that is there.")] = False,
-    init: Annotated[Path | None, typer.Option(help="A run whose weights to start from.")] = None,
+    init: Annotated[str | None, typer.Option(help="A run, or a public model, whose weights to start from.")] = None,
     ensemble: Annotated[int | None, typer.Option(help="Train this many models; predictions gain a spread.")] = None,
     preset: Annotated[str | None, typer.Option(help="tiny, small or base. By default the recipe's size.")] = None,
     epochs: Annotated[float | None, typer.Option(help="By default what a few minutes on a CPU allow.")] = None,

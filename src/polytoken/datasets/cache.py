@@ -91,7 +91,7 @@ def _parts(x: Any) -> Iterator[bytes]:
     elif isinstance(x, Path):
         yield from (os.fsencode(x), _file_digest(x))
     elif isinstance(x, Vocabulary):
-        yield x.tokenizer_json
+        yield from (x.tokenizer_json, repr(x.controls).encode())
     elif type(x) is np.ndarray and not x.dtype.hasobject:
         yield from (f"{x.dtype}{x.shape}".encode(), x.tobytes())
     elif isinstance(x, Tensor) and x.element_size() != 2:  # NumPy has no bfloat16

@@ -38,7 +38,7 @@ def with_references(target: Target, sets: Sequence[TokenSet], values: Sequence[f
     references = np.zeros(counts.shape[1])
     references[seen] = each
     # Single precision hides the solver's last digits, which depend on its threads.
-    mean, spread = np.float32([constant, max(left, 1e-3 * target.spread)]).tolist()
+    mean, spread = np.array([constant, max(left, 1e-3 * target.spread)], np.float32).tolist()
     return replace(target, mean=mean, spread=spread, references=references.astype(np.float32).tolist())
 
 

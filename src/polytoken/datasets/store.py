@@ -43,8 +43,8 @@ def read_rows(stream: IO[bytes]) -> tuple[Sequence[Row], list[str]]:
     if content[-len(_MARK) :] != _MARK or len(content) < _FOOTER.size:
         raise ValueError("not a whole file of tokens")
     end, count, _ = _FOOTER.unpack(content[-_FOOTER.size :])
-    offsets = memoryview(np.frombuffer(content, np.uint64, count, end).copy())
-    notes = json.loads(content[end + offsets.nbytes : -_FOOTER.size])
+    offsets = array("Q", content[end : end + 8 * count])
+    notes = json.loads(content[end + 8 * count : -_FOOTER.size])
     rows = Lazy(lambda offset: _decode(content, offset), offsets)
     return list(rows) if end <= _SMALL_BYTES else rows, notes
 

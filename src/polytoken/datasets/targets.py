@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -117,7 +117,7 @@ class TargetColumn:
             weights = np.ones(len(known))
         if task == "regression":
             return self._fit_values(np.array(known, np.float64), weights)
-        counts: Counter[Label] = Counter()
+        counts: dict[Label, float] = defaultdict(float)
         for label, weight in zip(known, weights.tolist(), strict=True):
             counts[label] += weight
         classes, total = sorted(counts), rows if self.separator else float(weights.sum())

@@ -135,7 +135,7 @@ def _typed(labels: list[Any]) -> np.ndarray:
     try:
         cells = np.array(labels, dtype=object)
         if not any(isinstance(x, str) and re.fullmatch(r"0\d+", x) for x in cells.flat):  # "007" is a name
-            return np.where(cells == "", None, cells).astype(np.float64)
+            return np.where(cells == "", np.nan, cells).astype(np.float64)
     except (ValueError, TypeError, OverflowError):
         pass
     if not all(x is None or isinstance(x, str | int | float) for x in cells.flat):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from torch import nn
 
+from polytoken.encoders.grid import GridEncoder
 from polytoken.encoders.groups import GroupEncoder
 from polytoken.encoders.patches import PatchEncoder
 from polytoken.encoders.tables import TableEncoder
@@ -12,6 +13,7 @@ from polytoken.registry import Layout, get_domain
 _BUILT_IN: dict[str, Callable[[Layout, int], nn.Module]] = {
     "default": TableEncoder,
     "patches": PatchEncoder,
+    "grid": GridEncoder,
     "groups": GroupEncoder,
 }
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from polytoken.kernels import plan_attention
 from polytoken.layers.attention import CrossAttention
-from polytoken.layers.block import AddNorm, SwiGLU
+from polytoken.layers.block import AddNorm, FeedForward
 from polytoken.layers.config import BackboneConfig
 from polytoken.layers.rope import rotation
 
@@ -18,10 +18,10 @@ class Resampler(nn.Module):
         super().__init__()
         self.config = config
         self.queries = nn.Parameter(torch.randn(latents, config.width))
-        self.context_norm = AddNorm(config.width)
+        self.context_norm = AddNorm(config)
         self.attention = CrossAttention(config)
-        self.feed_forward_norm = AddNorm(config.width)
-        self.feed_forward = SwiGLU(config)
+        self.feed_forward_norm = AddNorm(config)
+        self.feed_forward = FeedForward(config)
 
     def forward(self, x: Tensor, lengths: np.ndarray, positions: Tensor) -> Tensor:
         """Read sets of the given lengths, `x` [n, D] at `positions` [n, 3], into [sets * latents, D]."""

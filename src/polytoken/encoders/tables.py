@@ -29,6 +29,7 @@ class TableEncoder(nn.Module):
             self.register_buffer("offsets", torch.tensor(offsets), persistent=False)
             # A word's pieces share a table, so only unequal weights tell `to_from` from `from_to`.
             self.register_buffer("piece_weights", 0.85 ** torch.arange(layout.pieces), persistent=False)
+        self.places = nn.Parameter(torch.zeros(layout.places, width)) if layout.places else None
         # `pack` gives zeros to a set with no features. Beside ids they must add nothing, whatever the batch holds.
         bias = self.table is None
         self.linear: nn.Linear | None = None
@@ -50,4 +51,6 @@ class TableEncoder(nn.Module):
             )
         if self.linear is not None and features is not None:
             parts.append(self.linear(features.flatten(1).to(self.linear.weight.dtype)))
+        if self.places is not None and content.positions is not None:
+            parts.append(nn.functional.embedding(content.positions[:, 0].long(), self.places))
         return sum(parts[1:], parts[0])

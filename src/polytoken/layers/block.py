@@ -1,57 +1,82 @@
 """The one Transformer block."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from polytoken.kernels import Plan, add_norm
 from polytoken.layers.attention import Bias, SelfAttention
+from polytoken.layers.cache import LayerCache
 from polytoken.layers.config import BackboneConfig
 from polytoken.layers.dropout import Dropout
 from polytoken.layers.linear import Linear
 
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "swiglu": nn.functional.silu,
+    "gelu": nn.functional.gelu,
+    "gelu_tanh": partial(nn.functional.gelu, approximate="tanh"),
+    "relu": nn.functional.relu,
+}
+
 
 class AddNorm(nn.Module):
-    """Adds a branch to the residual stream and RMS-normalises the sum, in one pass over memory."""
+    """Adds a branch to the residual stream and normalises the sum, in one pass over memory."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(width))
+        self.eps, self.centre, self.post = config.norm_eps, config.norm == "layer", config.post_norm
+        self.weight = nn.Parameter(torch.ones(config.width))
+        self.bias = nn.Parameter(torch.zeros(config.width)) if self.centre else None
 
     def forward(
         self, branch: Tensor, residual: Tensor | None, dtype: torch.dtype | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Return the normalised sum, by default in the precision of the next matrix product, and the sum."""
+        """Return the normalised sum, by default in the precision of the next matrix product, and the stream."""
         if dtype is None:
             device = branch.device.type
-            dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.weight.dtype
-        return add_norm(branch, residual, self.weight, dtype=dtype)
+            lower = torch.is_autocast_enabled(device) and not self.post
+            dtype = torch.get_autocast_dtype(device) if lower else self.weight.dtype
+        normed, total = add_norm(
+            branch, residual, self.weight, self.bias, eps=self.eps, centre=self.centre, dtype=dtype
+        )
+        return normed, normed if self.post else total
 
 
-class SwiGLU(nn.Module):
+class FeedForward(nn.Module):
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
-        self.gate = Linear(config.width, config.hidden_width)
-        self.up = Linear(config.width, config.hidden_width)
-        self.out = Linear(config.hidden_width, config.width)
+        self.activation = config.activation
+        widths = config.width, config.hidden_width
+        self.gate = Linear(*widths, config.linear_bias) if config.activation == "swiglu" else None
+        self.up = Linear(*widths, config.linear_bias)
+        self.out = Linear(*widths[::-1], config.linear_bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.out(nn.functional.silu(self.gate(x)) * self.up(x))
+        activate = ACTIVATIONS[self.activation]
+        return self.out(activate(self.up(x)) if self.gate is None else activate(self.gate(x)) * self.up(x))
 
 
 class Block(nn.Module):
-    """Pre-norm attention and feed-forward. The last branch is left for the next norm to add."""
+    """Attention and feed-forward, each after a norm. The last branch is left for the next norm to add."""
 
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()
-        self.attention_norm = AddNorm(config.width)
+        self.attention_norm = AddNorm(config)
         self.attention = SelfAttention(config)
-        self.feed_forward_norm = AddNorm(config.width)
-        self.feed_forward = SwiGLU(config)
+        self.feed_forward_norm = AddNorm(config)
+        self.feed_forward = FeedForward(config)
+        self.scales = nn.Parameter(torch.ones(2, config.width)) if config.layer_scale else None
         self.dropout = Dropout(config.dropout)
 
     def forward(
-        self, branch: Tensor, residual: Tensor | None, plan: Plan, turn: Tensor | None, bias: Bias
+        self, branch: Tensor, residual: Tensor | None, plan: Plan | LayerCache, turn: Tensor | None, bias: Bias
     ) -> tuple[Tensor, Tensor]:
         x, residual = self.attention_norm(branch, residual)
-        x, residual = self.feed_forward_norm(self.dropout(self.attention(x, plan, turn, bias)), residual)
-        return self.dropout(self.feed_forward(x)), residual
+        x, residual = self.feed_forward_norm(self._finish(self.attention(x, plan, turn, bias), 0), residual)
+        return self._finish(self.feed_forward(x), 1), residual
+
+    def _finish(self, branch: Tensor, index: int) -> Tensor:
+        branch = branch if self.scales is None else branch * self.scales[index].to(branch.dtype)
+        return self.dropout(branch) if self.training else branch

@@ -12,6 +12,14 @@ class BackboneConfig:
     hidden: int | None = None  # the feed-forward width; by default as many weights as a 4x ReLU layer
     qk_norm: bool = False
     rope_base: float = 10_000.0
+    # The block of other designs, such as BERT's and ViT's.
+    rope: bool = True
+    norm: str = "rms"
+    norm_eps: float = 1e-6
+    post_norm: bool = False  # the stream itself is normalised, not only each branch's input
+    activation: str = "swiglu"
+    linear_bias: bool = False
+    layer_scale: bool = False  # a learned gain on each branch
     dropout: float = 0.0  # on the residual branches
     checkpointing: bool = False  # recompute each block in the backward pass, to save memory
 
@@ -23,6 +31,9 @@ class BackboneConfig:
             raise ValueError(f"width {self.width} must be a multiple of twice the {self.heads} heads")
         if self.heads % self.key_heads:
             raise ValueError(f"heads {self.heads} must be a multiple of kv_heads {self.kv_heads}")
+        for name, choices in (("norm", ("rms", "layer")), ("activation", ("swiglu", "gelu", "gelu_tanh", "relu"))):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"unknown {name} {getattr(self, name)!r}; choose from {', '.join(choices)}")
         if not (isinstance(self.dropout, int | float) and 0 <= self.dropout < 1):
             raise ValueError(f"dropout must be at least 0 and below 1, not {self.dropout}")
 
@@ -36,7 +47,8 @@ class BackboneConfig:
 
     @property
     def hidden_width(self) -> int:
-        return 64 * -(-self.width // 24) if self.hidden is None else self.hidden
+        usual = 64 * -(-self.width // 24) if self.activation == "swiglu" else 4 * self.width
+        return usual if self.hidden is None else self.hidden
 
 
 PRESETS = {

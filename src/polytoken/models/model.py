@@ -1,6 +1,6 @@
 """Encoders, backbone and heads as one module."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from polytoken.encoders import create_encoder
 from polytoken.encoders.resampler import Resampler
 from polytoken.encoders.tables import TableEncoder
 from polytoken.kernels.transfer import upload
+from polytoken.layers.cache import KVCache, LayerCache
 from polytoken.layers.config import BackboneConfig, get_preset
 from polytoken.models.backbone import Backbone, locality
 from polytoken.models.heads import POOLINGS, SampleHead, pool
@@ -31,6 +32,9 @@ class ModelConfig:
     pooling: str = "mean"
     causal: bool = False  # ordered ids see only what precedes them; other sets are still seen whole
     bias: bool = True  # without it, attention is told of no relation or distance
+    unit_length: bool = False  # of the pooled vectors
+    untied: bool = False  # text's next token has a table of its own
+    pretrained: Sequence[str] = ()  # the domains that the backbone learnt elsewhere
 
     def __post_init__(self) -> None:
         if not self.layouts:
@@ -80,6 +84,8 @@ class Model(nn.Module):
         self.backbone = Backbone(shape)
         self.coarse_gain = nn.Parameter(torch.full((shape.width,), 0.1))
         self.mask = nn.Parameter(torch.full((shape.width,), 0.1))  # in place of a hidden token's content
+        rows = config.layouts["text"].id_sizes[0] if config.untied else 0
+        self.output_table = nn.Parameter(torch.zeros(rows, shape.width)) if rows else None
         self.heads = nn.ModuleList(SampleHead(shape.width, size) for size in config.outputs.values())
         self.padded_size: Callable[[int], int] | None = None  # rounds the token count up, for compiled blocks
 
@@ -87,14 +93,35 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.coarse_gain.device
 
-    def forward(self, batch: Batch) -> Output:
+    def forward(self, batch: Batch, cache: KVCache | None = None) -> Output:
+        """With a `cache`, the batch is the prompts that `decode` goes on from."""
         if not isinstance(batch, Batch):
             raise ValueError(f"a model reads a Batch, not a {type(batch).__name__}: call pack([tokens]) first")
         x, structure, source = self._encode(batch)
-        tokens = self._read(x, structure)
+        tokens = self._read(x, structure, cache)
         pooled = pool(tokens, structure.sample_lengths, self.config.pooling)
+        pooled = nn.functional.normalize(pooled) if self.config.unit_length else pooled
         answers = {name: head(pooled) for name, head in zip(self.config.outputs, self.heads, strict=True)}
         return Output(tokens, pooled, answers, torch.from_numpy(source), torch.from_numpy(structure.sample_lengths))
+
+    def decode(self, domain: str, ids: Tensor, positions: Tensor, layers: list[LayerCache]) -> Tensor:
+        """Read one more id of each cached sample: [B] -> [B, D]. Nothing here waits for the device."""
+        content = Content(
+            ids=ids[:, None],
+            features=None,
+            positions=positions[:, None],
+            lengths=np.ones(len(ids)),
+            host_positions=None,
+            id_bounds=(0, ()),
+        )
+        tables = self.relation_bias[0][:, None]  # ordered ids have no relations, so it is not read
+        return self.backbone(self._encoder(domain)(content), layers, positions[:, None].expand(-1, 3), tables)
+
+    def core_weights(self, domains: Collection[str]) -> list[nn.Parameter]:
+        """Return the weights of the blocks, and of reading and writing `domains`."""
+        modules = [self.backbone.blocks, self.backbone.norm, *(self._encoder(domain) for domain in domains)]
+        own = [self.output_table] if self.output_table is not None and "text" in domains else []
+        return [weight for module in modules for weight in module.parameters()] + own
 
     def head(self, name: str) -> SampleHead:
         """Return the head of an output, which also answers for single tokens."""
@@ -103,12 +130,12 @@ class Model(nn.Module):
         return head
 
     def next_token_table(self, domain: str) -> Tensor:
-        """Return the next-token head [vocabulary, D], which is the domain's own table: logits are `tokens @ head.T`."""
+        """Return the next-token head [vocabulary, D], usually the domain's own table: logits are `tokens @ head.T`."""
         encoder = self._encoder(domain)
         if not (self.config.layouts[domain].sequential and isinstance(encoder, TableEncoder)):
             raise ValueError(f"{domain} tokens are not plain ordered ids, so they have no next token")
         assert encoder.table is not None
-        return encoder.table
+        return self.output_table if domain == "text" and self.output_table is not None else encoder.table
 
     def _encoder(self, domain: str) -> nn.Module:
         names = list(self.config.layouts)
@@ -147,7 +174,7 @@ class Model(nn.Module):
             content = replace(content, features=content.features.masked_fill(blank, 0))
         return torch.where(hidden[:, None], self.mask, encoder(content))
 
-    def _read(self, x: Tensor, structure: Structure) -> Tensor:
+    def _read(self, x: Tensor, structure: Structure, cache: KVCache | None = None) -> Tensor:
         layouts, count = self.config.layouts, len(x)
         size = None if self.padded_size is None else self.padded_size(count)
         seen = structure if self.config.bias else replace(structure, coords=None, edges=None, relations=None)
@@ -157,7 +184,9 @@ class Model(nn.Module):
             b if name in structure.domains else b.detach() for name, b in zip(layouts, self.relation_bias, strict=True)
         ]
         x = x if size is None else nn.functional.pad(x, (0, 0, 0, size - count))
-        tokens = self.backbone(x, attention_plan, positions, torch.stack(tables, 1))[:count]
+        lengths = torch.from_numpy(structure.sample_lengths)
+        plans = attention_plan if cache is None else cache.for_prompts(lengths, attention_plan)
+        tokens = self.backbone(x, plans, positions, torch.stack(tables, 1))[:count]
 
         # A window sees only nearby tokens, so the backbone reads a scene again, ever coarser, until it sees it whole.
         if coarse := coarsened(structure, layouts):
@@ -183,6 +212,8 @@ def _check_content(domain: str, content: Content, layout: Layout) -> None:
         raise ValueError(f"{domain} tokens have {len(greatest)} id fields, not {len(layout.id_sizes)}; {advice}")
     if least < 0 or any(top >= size for top, size in zip(greatest, layout.id_sizes, strict=True)):
         raise ValueError(f"{domain} ids run from {least} to {list(greatest)}, past {list(layout.id_sizes)}; {advice}")
+    if layout.places and content.lengths.max() > layout.places:
+        raise ValueError(f"a {domain} set has {content.lengths.max():,} tokens; this model reads {layout.places:,}")
     if content.features is not None and layout.feature_shape not in ((-1,), content.features.shape[1:]):
         found = tuple(content.features.shape[1:])
         raise ValueError(f"{domain} features have shape {found}, not {layout.feature_shape}; {advice}")

@@ -21,12 +21,16 @@ def transfer(source: Model, model: Model, head_scope: str | None = None, anew: C
         for domain, encoder, bias in zip(model.config.layouts, model.encoders, model.relation_bias, strict=True):
             if domain in theirs:
                 bias.copy_(source.relation_bias[theirs.index(domain)])
+            elif source.config.pretrained:  # its heads already attend as they should
+                bias.zero_()
             if (
                 domain not in theirs
                 or domain in anew
                 or not _copy_what_fits(source.encoders[theirs.index(domain)], encoder)
             ):
                 new.append(domain)
+        if model.output_table is not None and source.output_table is not None:
+            model.output_table.copy_(source.output_table)
         if head_scope is not None:
             for name in model.config.outputs:
                 scoped = head_scope + name

@@ -1,5 +1,6 @@
 """A training step as separate operations, each with its real inputs and its least arithmetic and traffic."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from polytoken.batch import Batch
 from polytoken.kernels import add_norm, attention
 from polytoken.kernels.cross_entropy import linear_cross_entropy
+from polytoken.layers.block import ACTIVATIONS
 from polytoken.layers.rope import rotate, rotation
 from polytoken.models.model import Model
 from polytoken.models.planning import key_ranges, plan
@@ -91,7 +93,7 @@ def model_work(model: Model, batch: Batch, precision: str) -> Iterator[Work]:
     yield projection("q, k, v projection", block.get_submodule("attention.qkv"))
 
     attention_plan, positions = plan(structure, config.layouts, config.causal, model.device)
-    if positions is not None:
+    if positions is not None and shape.rope:
         turn = rotation(positions, shape.head_width, shape.rope_base)
         qk = random(shape.heads + shape.key_heads, shape.head_width)
         run, moved = differentiated(lambda qk: rotate(qk, turn), [qk])
@@ -106,11 +108,12 @@ def model_work(model: Model, batch: Batch, precision: str) -> Iterator[Work]:
     yield Work("attention", shape.depth, run, 12 * int((hi - lo).sum()) * shape.width, moved * 1.5)
     yield projection("output projection", block.get_submodule("attention.out"))
 
-    gate, up, down = (block.get_submodule(f"feed_forward.{name}") for name in ("gate", "up", "out"))
-    yield projection("gate and up projection", gate, up)
-    halves = [random(shape.hidden_width) for _ in range(2)]
-    run, moved = differentiated(lambda gate, up: nn.functional.silu(gate) * up, halves)
-    yield Work("SwiGLU", shape.depth, run, _SWIGLU_FLOPS * halves[0].numel(), moved + 2 * halves[0].nbytes)
+    *widening, down = block.get_submodule("feed_forward").children()
+    yield projection("gate and up projection" if len(widening) == 2 else "up projection", *widening)
+    halves, activate = [random(shape.hidden_width) for _ in widening], ACTIVATIONS[shape.activation]
+    run, moved = differentiated(lambda x, *up: math.prod(up, start=activate(x)), halves)
+    name, moved = "SwiGLU" if len(halves) == 2 else "activation", moved + len(halves) * halves[0].nbytes
+    yield Work(name, shape.depth, run, _SWIGLU_FLOPS * halves[0].numel(), moved)
     yield projection("down projection", down)
 
     domain = next(iter(config.layouts))

@@ -47,7 +47,6 @@ RECIPE = Recipe(
     group=_series,
     augment=_forget_environments,
     size={"depth": 2, "hidden": 256},
-    backbone={"dropout": 0.1},
     pooling="sum",
     references=True,
     schedule=Schedule(token_budget=4_000_000, most_epochs=40, learning_rate=3e-3, averaging=0.1),

@@ -22,7 +22,7 @@ def _distort(tokens: TokenSet, rng: np.random.Generator, options: Options) -> To
     assert tokens.features is not None and tokens.coords is not None
     turn = torch.eye(3)
     if rng.random() < _TURNED_SHARE:
-        turn = turn[rng.permutation(3)] * torch.from_numpy(rng.choice(np.float32([-1, 1]), 3))
+        turn = turn[rng.permutation(3)] * torch.from_numpy(rng.choice(np.array([-1, 1], np.float32), 3))
     change = turn * torch.from_numpy(np.exp(rng.uniform(-_STRETCH, _STRETCH, 3)).astype(np.float32))
     blocks = [change, change, *[turn] * options["normals"], *[torch.eye(3)] * options["colours"]]
     return tokens.replace(

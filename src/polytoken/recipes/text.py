@@ -15,7 +15,6 @@ from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
 
 CONTEXT = 256  # the tokens that a language model reads at once
-HIDDEN_SHARE = 0.1  # of them, in training
 _LONGEST = 512
 _FEWEST_PIECES, _MOST_PIECES = 512, 16_384
 _SPLIT_SHARE = 0.1
@@ -82,6 +81,7 @@ NEXT_TOKEN_RECIPE = Recipe(
     learn_options=_vocabulary,
     size={"depth": 3, "hidden": 256},
     backbone={"dropout": 0.1},
+    hidden_share=0.1,
     schedule=Schedule(
         token_budget=2_500_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=8e-3, weight_decay=0.3
     ),

@@ -2,6 +2,7 @@
 
 import math
 import reprlib
+from collections.abc import Iterable
 from typing import Any, get_args
 
 import numpy as np
@@ -25,3 +26,9 @@ def checked(name: str, value: Any, kind: Any, least: float = 0, most: float = _L
     if type(value) in (int, float) and not least <= value <= most:
         raise ValueError(f"{name} must be {f'at most {most:,}' if value > most else f'at least {least}'}, not {value}")
     return value
+
+
+def texts(name: str, value: Any) -> list[str]:
+    """Return one string, or several, as a list."""
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return [checked(name, item, str) for item in (value if several else [value])]

@@ -59,7 +59,7 @@ def fit(
         out: The folder to save the run in, and its checkpoints meanwhile.
         overwrite: Replace a run that is already in `out`.
         resume: Continue the run in `out`, which must have the same data and settings.
-        init: A run, or its folder, whose weights and tokenizer options to start from.
+        init: A run, or what `load` takes, whose weights and tokenizer options to start from.
         preset: "tiny", "small" or "base". By default the recipe's own size, which suits a CPU.
         device: By default a CUDA device if there is one.
         workers: The processes that tokenize. By default one, or all cores if the job proves long.

@@ -9,6 +9,7 @@ from typing import Any
 
 from polytoken.datasets.public import public_name
 from polytoken.files import as_path, read_text
+from polytoken.run.hub import is_hub_name
 from polytoken.run.request import Request
 from polytoken.training import logs
 from polytoken.training.schedule import LENGTHS
@@ -29,7 +30,7 @@ def read_plan(path: Path, changes: Mapping[str, Any]) -> tuple[dict[str, Request
         if taken := [name for name in _ARGUMENTS if name in shared]:
             raise ValueError(f"{taken[0]} is an argument of the command, not a setting")
         requests = {name: _request(name, table, path.parent) for name, table in tables.items()}
-        if "init" in shared:
+        if "init" in shared and (not is_hub_name(init := shared["init"]) or (path.parent / init).exists()):
             shared["init"] = path.parent / as_path(shared["init"])
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error

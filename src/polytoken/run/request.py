@@ -1,6 +1,6 @@
 """One data set and what to learn from it, as the user asked."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,7 @@ from polytoken.datasets.public import open_public, public_name
 from polytoken.recipes import Recipe, get_recipe
 from polytoken.recipes.text import NEXT_TOKEN_RECIPE
 from polytoken.registry import get_domain
-from polytoken.run.arguments import checked
+from polytoken.run.arguments import texts
 from polytoken.run.sources import Source, open_source
 
 OBJECTIVES = ("supervised", "masked", "next")
@@ -43,9 +43,7 @@ class Request:
 
     @property
     def targets(self) -> list[str]:
-        several = isinstance(self.target, Iterable) and not isinstance(self.target, str)
-        names: Any = self.target if several else [] if self.target is None else [self.target]
-        return [checked("target", name, str) for name in names]
+        return [] if self.target is None else texts("target", self.target)
 
     def resolved(self) -> "Request":
         """Put a public data set in place of its name, with its usual inputs and targets unless others are named."""

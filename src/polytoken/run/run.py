@@ -2,9 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,14 @@ from polytoken.datasets.examples import Example, Reader, fields_of
 from polytoken.datasets.tables import Table
 from polytoken.datasets.targets import Target
 from polytoken.files import as_path
-from polytoken.models.generation import continue_ids
+from polytoken.models.generation import Sampling
 from polytoken.models.model import Model
 from polytoken.progress import Reporter
 from polytoken.run import storage
-from polytoken.run.arguments import checked
+from polytoken.run.arguments import checked, texts
 from polytoken.run.evaluation import evaluate_labelled, evaluate_text
+from polytoken.run.generation import pieces_of_text, prompt_ids
+from polytoken.run.hub import open_run
 from polytoken.run.labelling import element_owners
 from polytoken.run.queries import open_query
 from polytoken.run.results import answer_columns, by_element, result_columns, with_own_columns
@@ -28,6 +29,8 @@ from polytoken.tokens import TokenSet
 from polytoken.training.acceleration import choose_device
 from polytoken.training.inference import infer
 from polytoken.training.objectives import Supervised
+
+_LONGEST_PASSAGE = 1024  # that a language model is scored on
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -80,7 +83,7 @@ class Run:
         """
         reporter = Reporter(quiet)
         if self.context is not None:
-            return evaluate_text(self.model, self.reader, self.context, data, split_column)
+            return evaluate_text(self.model, self.reader, min(self.context, _LONGEST_PASSAGE), data, split_column)
         self._need_targets()
         return evaluate_labelled(self.models, self.reader, self.targets, data, split_column, workers, reporter)
 
@@ -103,34 +106,43 @@ class Run:
 
     def generate(
         self,
-        prompt: str = "",
+        prompt: str | Sequence[str] = "",
         *,
         max_new_tokens: int = 200,
         temperature: float = 0.8,
         top_k: int | None = None,
         top_p: float = 1.0,
+        stop: str | Sequence[str] = (),
         seed: int | None = None,
-    ) -> str:
-        """Return the continuation of `prompt`, without the prompt. `temperature=0` always takes the likeliest token."""
+        stream: bool = False,
+    ) -> Any:
+        """Return the continuation of `prompt`, without the prompt; for a list of prompts, a list.
+
+        `temperature=0` always takes the likeliest token. The text ends before the first of the strings `stop`.
+        With `stream`, returns an iterator over the pieces of one prompt's continuation, as they are made.
+        """
         if self.context is None:
-            raise ValueError("only a run trained with objective='next' generates text")
-        vocabulary = self.reader.options["text"]["vocab"]
-        ids = [vocabulary.start, *vocabulary.encode(prompt).tolist()]
-        if len(ids) > self.context:
-            raise ValueError(f"the prompt has {len(ids) - 1:,} tokens; this run reads at most {self.context - 1}")
-        stream = continue_ids(
-            self.model.eval(),
-            "text",
-            ids,
-            context=self.context,
-            banned=[vocabulary.start, vocabulary.mask, vocabulary.separator],
+            raise ValueError("only a language model, or a run trained with objective='next', generates text")
+        prompts, stops = texts("prompt", prompt), texts("stop", stop)
+        if "" in stops or (stream and not isinstance(prompt, str)):
+            raise ValueError("a stop string cannot be empty" if "" in stops else "stream takes a single prompt")
+        options = self.reader.options["text"]
+        vocabulary = options["vocab"]
+        sampling = Sampling(
             temperature=checked("temperature", temperature, float),
             top_k=checked("top_k", top_k, int | None),
             top_p=checked("top_p", top_p, float),
-            seed=checked("seed", seed, int | None),
+            banned=() if vocabulary.controls else (vocabulary.start, vocabulary.mask, vocabulary.separator),
         )
-        drawn = islice(stream, checked("max_new_tokens", max_new_tokens, int))
-        return vocabulary.decode(list(takewhile(lambda id: id != vocabulary.end, drawn)))
+        count, seed = checked("max_new_tokens", max_new_tokens, int), checked("seed", seed, int | None)
+        ids = prompt_ids(prompts, options, self.context)
+        pieces = pieces_of_text(self.model.eval(), vocabulary, ids, count, self.context, sampling, stops, seed)
+        if stream:
+            return (piece for _, piece in pieces)
+        found = [""] * len(prompts)
+        for index, piece in pieces:
+            found[index] += piece
+        return found[0] if isinstance(prompt, str) else found
 
     def tokenize(self, x: Any) -> list[TokenSet]:
         """Return one sample as `self.model` was trained to read it. `x` is one input, or a dict by column."""
@@ -169,8 +181,11 @@ class Run:
 
 
 def load(folder: str | os.PathLike[str], *, device: str | torch.device | None = None) -> Run:
-    """Open a saved run, by default on a CUDA device if there is one. Nothing in the folder is run as code."""
-    run = Run(**storage.load(as_path(folder)))
+    """Open a saved run, or a public model by its folder or its hub name, by default on a CUDA device if there is one.
+
+    Nothing that is loaded is run as code.
+    """
+    run = Run(**open_run(folder))
     for model in run.models:
         model.to(choose_device(device))
     return run

@@ -11,7 +11,7 @@ from polytoken.datasets.lazy import Lazy
 from polytoken.datasets.splits import FEWEST_TO_VALIDATE, HELD_OUT_SHARE, SPLITS
 from polytoken.progress import Reporter
 from polytoken.recipes.recipe import crop
-from polytoken.recipes.text import CONTEXT, HIDDEN_SHARE
+from polytoken.recipes.text import CONTEXT
 from polytoken.registry import Options
 from polytoken.run.preparation import Prepared, rows_by_split
 from polytoken.run.settings import Settings
@@ -52,7 +52,10 @@ class DividedText:
             made = partial(passages, self._texts(split), vocabulary, CONTEXT, training=split == "train")
             return Lazy(Example, cached_rows(recipe if self.settings.cache else None, made))
 
-        layouts, hidden = self.settings.layouts(reader), HIDDEN_SHARE * self.settings.augmenting
+        layouts, hidden = (
+            self.settings.layouts(reader),
+            self.settings.recipes["text"].hidden_share * self.settings.augmenting,
+        )
         return Prepared(
             source=self.source,
             reader=reader,

@@ -10,10 +10,12 @@ import torch
 from polytoken.datasets.examples import Example, Reader
 from polytoken.layers.config import PRESETS, BackboneConfig, get_preset
 from polytoken.models.model import Model
-from polytoken.recipes import Recipe
+from polytoken.models.tuning import TUNINGS
+from polytoken.recipes import Recipe, pretrained
 from polytoken.registry import Layout, OptionError, Options, get_domain
 from polytoken.run.arguments import checked, plain
 from polytoken.run.run import Run
+from polytoken.tokenizers.options import choice
 from polytoken.training.schedule import Schedule
 
 _RECIPE_FIELDS = ("pooling", "label_smoothing", "window", "bias", "balance", "references", "masked_weight")
@@ -38,6 +40,9 @@ class Settings:
     cache: bool
     ensemble: int
     start: Model | None  # the weights to begin from
+    unused_options: Mapping[str, Options]  # of its pretrained domains, which a run keeps even if its data has none
+    tune: str  # which weights go on learning
+    rank: int  # of LoRA's changes
 
     @property
     def lead(self) -> Recipe:
@@ -54,6 +59,8 @@ class Settings:
             if domain in reader.habits:
                 shape = reader.habits[domain].feature_shape
                 layout = replace(layout, feature_shape=None if shape is None else tuple(shape))
+            if self.start is not None and (held := self.start.config.layouts.get(domain)):
+                layout = replace(layout, encoder=held.encoder, places=held.places)
             window = self.recipes[domain].window
             layouts[domain] = layout if window is None else replace(layout, window=window)
         return layouts
@@ -90,6 +97,10 @@ def resolve_settings(
 ) -> Settings:
     """Hand each of `changes` to the tokenizer, backbone, schedule or recipe that has a field of its name."""
     left = {name: plain(value) for name, value in changes.items()}
+    taught = () if start is None else start.model.config.pretrained
+    if start is not None:  # a public model keeps its own way to read and to pool
+        own = replace(pretrained.RECIPE, pooling=start.model.config.pooling)
+        recipes = {domain: own if domain in taught else recipe for domain, recipe in recipes.items()}
 
     def take(kind: type, names: Sequence[str]) -> dict[str, Any]:
         kinds = get_type_hints(kind)
@@ -108,8 +119,11 @@ def resolve_settings(
     for_recipe = take(Recipe, _RECIPE_FIELDS)
     augmenting, cache = (checked(name, left.pop(name, True), bool) for name in ("augment", "cache"))
     ensemble = checked("ensemble", left.pop("ensemble", 1), int, 1, _MOST_MODELS)
+    tune, rank = choice("tune", left.pop("tune", "full"), TUNINGS), checked("rank", left.pop("rank", 16), int, 1, 2**12)
+    if tune != "full" and start is None:
+        raise ValueError(f"tune={tune!r} needs init, the weights to keep")
     if left:
-        names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment", "cache", "ensemble"}
+        names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment", "cache", "ensemble", "tune", "rank"}
         choices = ", ".join(sorted(names.union(*known.values())))
         raise OptionError(f"unknown setting {next(iter(left))!r}; choose from {choices}")
 
@@ -118,15 +132,21 @@ def resolve_settings(
     backbone = _backbone(lead, preset, for_backbone, start)
     # Recipes are tuned at the width of `tiny`; wider layers need smaller steps.
     rate = lead.schedule.learning_rate * min(1, PRESETS["tiny"].width / backbone.width)
+    rates = {"learning_rate": rate}
+    if taught:
+        rates["core_rate"] = pretrained.RATE * min(1, pretrained.WIDTH / backbone.width)
     return Settings(
         recipes=recipes,
         options=options,
         backbone=backbone,
-        schedule=replace(lead.schedule, **{"learning_rate": rate, **for_schedule}),
+        schedule=replace(lead.schedule, **{**rates, **for_schedule}),
         augmenting=augmenting,
         cache=cache,
         ensemble=ensemble,
         start=None if start is None else start.model,
+        unused_options={domain: start.reader.options[domain] for domain in taught} if start else {},
+        tune=tune,
+        rank=rank,
     )
 
 
@@ -134,6 +154,8 @@ def _options(domain: str, recipe: Recipe, changes: Options, start: Run | None) -
     earlier = {} if start is None else start.reader.options.get(domain, {})
     if "vocab" in earlier and "vocab" in changes:
         raise ValueError(f"the run to start from has its own {domain} vocabulary; leave out vocab")
+    if start is not None and domain in start.model.config.pretrained and changes:
+        raise ValueError(f"a pretrained model reads {domain} in its own way; leave out {next(iter(changes))}")
     inherited = {name: value for name, value in earlier.items() if name not in recipe.relearnt}
     return get_domain(domain).resolve({**recipe.options, **inherited, **changes})
 

@@ -104,7 +104,8 @@ def _open_unlabelled(path: Path, domain: str) -> Source:
 
 def _every_molecule(files: Table) -> Table:
     """Put each file's molecules in its place."""
-    owners, cells, places, errors = [], [], [], {}
+    owners, places = list[int](), list[Path]()
+    cells, errors = list[Any](), dict[int, str]()
     for index, file in enumerate(files.column(FILE_COLUMN)):
         held = files_table(file, [file])  # also for a faulty file, whose cause the tokenizer gives
         if suffix(file) in TABLE_SUFFIXES:

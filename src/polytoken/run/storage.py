@@ -88,7 +88,8 @@ def _restore(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
     for number, (domain, stored) in enumerate(manifest["options"].items()):
         options[domain] = get_domain(domain).resolve(stored)
         if _vocabulary_file(number) in manifest["sha256"]:
-            options[domain]["vocab"] = Vocabulary(read(_vocabulary_file(number)))
+            controls = stored["vocab"]["controls"]
+            options[domain]["vocab"] = Vocabulary(read(_vocabulary_file(number)), controls and tuple(controls))
     with torch.random.fork_rng(devices=[]):  # the starting weights are thrown away, and the caller's seed is kept
         models = []
         for member in range(manifest["ensemble"]):
@@ -110,7 +111,7 @@ def _stored_options(reader: Reader) -> tuple[dict[str, Any], dict[str, bytes]]:
     for number, (domain, chosen) in enumerate(reader.options.items()):
         options[domain] = dict(chosen)
         if isinstance(chosen.get("vocab"), Vocabulary):
-            options[domain]["vocab"] = _vocabulary_file(number)
+            options[domain]["vocab"] = {"file": _vocabulary_file(number), "controls": chosen["vocab"].controls}
             files[_vocabulary_file(number)] = chosen["vocab"].tokenizer_json
         try:
             _json(options[domain])

@@ -10,7 +10,8 @@ import torch
 from polytoken.datasets.lazy import joined
 from polytoken.models.model import Model, ModelConfig
 from polytoken.models.transfer import transfer
-from polytoken.progress import Reporter
+from polytoken.models.tuning import tuning
+from polytoken.progress import QUIET, Reporter
 from polytoken.recipes.text import CONTEXT
 from polytoken.registry import Layout
 from polytoken.run.destination import Destination
@@ -57,12 +58,11 @@ def train_runs(
             schedule, jobs = settings.member_schedule(member), [p.job(_scope(name)) for name, p in sets.items()]
             torch.manual_seed(schedule.seed)
             model = Model(config)
-            # Another table's numbers mean other things.
-            if settings.start is not None and (new := transfer(settings.start, model, anew=["number"])) and not member:
-                reporter.say(f"Starting from the given run, with a new encoder for {', '.join(new)}")
+            kept = _begin(model, settings, QUIET if member else reporter)
             for job in jobs:
                 job.objective.start(model)
-            records.append(train(model.to(device), jobs, schedule, reporter, *destination.progress(digest, member)))
+            with tuning(model.to(device), settings.tune, settings.rank, kept):
+                records.append(train(model, jobs, schedule, reporter, *destination.progress(digest, member)))
             models.append(model)
         own = {name: [_part_for(name, sets[name], settings, model) for model in models] for name in sets}
 
@@ -82,9 +82,12 @@ def train_runs(
             "also_in_train": copies[name],
             "fingerprint": digest,
         }
-        context = CONTEXT if isinstance(prepared.objective, NextToken) else None
+        reader = replace(prepared.reader, options={**settings.unused_options, **prepared.reader.options})
+        context = None
+        if isinstance(prepared.objective, NextToken):  # a pretrained model keeps its own
+            context = reader.options["text"]["limit"] or CONTEXT
         runs[name] = Run(
-            models=tuple(own[name]), reader=prepared.reader, targets=prepared.targets, context=context, report=report
+            models=tuple(own[name]), reader=reader, targets=prepared.targets, context=context, report=report
         )
     destination.finish(runs, reporter)
     return runs
@@ -107,6 +110,15 @@ def _divide(request: Request, settings: Settings, reporter: Reporter) -> Divided
     if request.objective == "next" or (request.objective == "masked" and first.domain == "text" and first.files):
         return DividedText(source, settings, request.objective == "masked", reporter)
     return DividedRows(source, settings, request.task, reporter)
+
+
+def _begin(model: Model, settings: Settings, reporter: Reporter) -> list[str]:
+    """Copy the weights to start from, if there are any, and return the domains whose encoders came with them."""
+    if settings.start is None:
+        return []
+    if new := transfer(settings.start, model, anew=["number"]):  # another table's numbers mean other things
+        reporter.say(f"Starting from the given weights, with a new encoder for {', '.join(new)}")
+    return [domain for domain in model.config.layouts if domain not in new]
 
 
 def _scope(name: str) -> str:
@@ -135,18 +147,27 @@ def _config(sets: Mapping[str, Prepared], settings: Settings) -> ModelConfig:
         for domain, layout in settings.layouts(prepared.reader).items():
             if layouts.setdefault(domain, layout) != layout:
                 raise ValueError(f"the {domain} inputs of {name} have other features than an earlier data set's")
+    causal = any(isinstance(prepared.objective, NextToken) for prepared in sets.values())
+    start = settings.start.config if settings.start is not None and settings.start.config.pretrained else None
+    if start is not None:
+        if causal and not start.causal:
+            raise ValueError("only a pretrained language model can go on with objective 'next'")
+        causal, layouts = start.causal, layouts | {k: start.layouts[k] for k in start.pretrained if k not in layouts}
     return ModelConfig(
         backbone=settings.backbone,
         layouts=layouts,
         outputs={head: n for name, found in sets.items() for head, n in found.scoped(_scope(name)).outputs.items()},
         pooling=settings.lead.pooling,
-        causal=any(isinstance(prepared.objective, NextToken) for prepared in sets.values()),
+        causal=causal,
+        untied=start is not None and start.untied,
+        pretrained=() if start is None else start.pretrained,
         bias=settings.lead.bias,
     )
 
 
 def _fingerprint(config: ModelConfig, settings: Settings, sets: Mapping[str, Prepared]) -> str:
     choices = [config.to_json(), asdict(settings.schedule), settings.augmenting, settings.ensemble]
+    choices += [settings.tune, settings.rank]
     choices += [recipe.masked_weight for recipe in settings.recipes.values()]
     data = [
         [_smoothing(found), [asdict(target) for target in found.targets], list(map(len, found.examples.values()))]
@@ -160,7 +181,8 @@ def _part_for(name: str, prepared: Prepared, settings: Settings, model: Model) -
     """Return the shared backbone with one data set's own encoders and heads."""
     if not name:
         return model
-    part = Model(replace(model.config, layouts=settings.layouts(prepared.reader), outputs=prepared.objective.outputs))
+    layouts = {domain: model.config.layouts[domain] for domain in (*prepared.reader.options, *model.config.pretrained)}
+    part = Model(replace(model.config, layouts=layouts, outputs=prepared.objective.outputs))
     transfer(model, part.to(model.device), _scope(name))
     return part.eval()
 

@@ -1,7 +1,6 @@
 """Plain numbers, such as a temperature or a dose: one token for all of a sample's."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ def number(x: Any, *, centres: Sequence[float] | None = None, spreads: Sequence[
     x = x.tolist() if hasattr(x, "tolist") else x
     named = x if isinstance(x, Mapping) else dict(enumerate(x if isinstance(x, list | tuple) else [x]))
     for name, value in named.items():
-        if not (value is None or (isinstance(value, Real) and not abs(value) > 1e300)):
+        if not (value is None or (isinstance(value, int | float | np.number) and not abs(value) > 1e300)):
             raise ValueError(f"{name + ': ' if isinstance(name, str) else ''}{value!r:.60} is not a finite number")
     values = np.array(list(named.values()), np.float64)
     if not len(values):

@@ -93,7 +93,7 @@ def train(
         progress = _Progress(steps=max(schedule.count_steps(*size) for size in sizes))
     steps, start = progress.steps, start - progress.seconds
     stepper = Stepper(model, schedule, steps, batch_tokens)
-    weights = sum(weight.numel() for weight in model.parameters())
+    weights = sum(weight.numel() for weight in stepper.weights)
     place = f"{team.size} {model.device.type} processes" if team.size > 1 else model.device
     reporter.say(f"Training {weights:,} weights for {steps:,} steps on {place} in {stepper.precision}")
     if saved:
@@ -125,7 +125,7 @@ def train(
         if progress.step in checks or time.perf_counter() - start > progress.seconds + _SECONDS_BETWEEN_SAVES:
             save()
 
-    model.load_state_dict(progress.best_weights or stepper.kept.state_dict())
+    model.load_state_dict(progress.best_weights or stepper.kept.state_dict(), strict=False)
     model.eval()
     return {
         "steps": progress.step,
@@ -187,4 +187,4 @@ def _validate(model: Model, jobs: Sequence[Job], progress: _Progress, reporter: 
     reporter.say(f"step {progress.step:>{len(str(progress.steps))}}  loss {loss:.4f}{shown}")
     if scores and shortfall <= progress.best_shortfall:
         progress.best_shortfall, progress.best_step = shortfall, progress.step
-        progress.best_weights = {name: weight.clone() for name, weight in model.state_dict().items()}
+        progress.best_weights = {k: w.detach().clone() for k, w in model.named_parameters() if w.requires_grad}

@@ -20,19 +20,28 @@ _LINEAR, _CUBIC, _QUINTIC, _ROUNDS = 3.4445, -4.7750, 2.0315, 5
 def create_optimizers(model: Model, schedule: Schedule, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
     """`dtype` is the one in which this device multiplies matrices fastest."""
     rate, decay = schedule.learning_rate, schedule.weight_decay
-    matrices = [weight for weight in model.backbone.blocks.parameters() if weight.ndim == 2]
+    matrices: list[Tensor] = [
+        weight for name, weight in model.backbone.blocks.named_parameters() if name.endswith("weight")
+    ]
     # Not the convolution that reads pixels: it is an embedding, whose rare directions should stay small.
     matrices += [m.weight for m in model.encoders.modules() if isinstance(m, nn.Conv2d) and m.in_channels > 3]
+    # Weights that AdamW trained elsewhere go on with AdamW. Adapters are new, and take the full rate.
+    core = [] if schedule.core_rate is None else model.core_weights(model.config.pretrained)
+    adapters = {w for name, w in model.backbone.named_parameters() if name.endswith((".down", ".up"))}
+    core = [weight for weight in core if weight.requires_grad and weight not in adapters]
     biases = [model.backbone.distance_bias, *model.relation_bias]
-    taken = {*matrices, *biases}
-    others = [weight for weight in model.parameters() if weight not in taken]
+    taken = {*core, *biases}
+    matrices = [weight for weight in matrices if weight.ndim > 1 and weight.requires_grad and weight not in taken]
+    taken |= {*matrices}
+    others = [weight for weight in model.parameters() if weight.requires_grad and weight not in taken]
     groups: list[dict[str, Any]] = [
         {"params": [weight for weight in others if weight.ndim > 1], "weight_decay": decay},
         {"params": [weight for weight in others if weight.ndim <= 1]},
         {"params": biases, "lr": _BIAS_PACE * rate},
+        {"params": core, "lr": schedule.core_rate or rate},
     ]
     adam = torch.optim.AdamW(groups, rate, betas=(0.9, 0.98), weight_decay=0, fused=True)
-    return [Muon(matrices, rate, decay, dtype), adam]
+    return [Muon(matrices, rate, decay, dtype), adam] if matrices else [adam]
 
 
 class Muon(torch.optim.Optimizer):

@@ -18,6 +18,7 @@ class Schedule:
     batch_size: int = 32
     batch_tokens: int = 16_384  # a batch of long samples holds fewer than `batch_size`
     learning_rate: float = 2e-3
+    core_rate: float | None = None  # AdamW's for the backbone and its pretrained encoders, in place of Muon
     weight_decay: float = 0.05
     averaging: float = 0.0  # the share of the steps over which the kept weights are a running mean
     precision: str = "auto"
@@ -33,6 +34,7 @@ class Schedule:
             "batch_size",
             "batch_tokens",
             "learning_rate",
+            "core_rate",
         ):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be a positive number, not {value!r}")

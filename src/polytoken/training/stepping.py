@@ -41,6 +41,10 @@ class _Loss(nn.Module):
         return torch.stack(losses).mean()
 
 
+def _learning(model: Model) -> list[Tensor]:
+    return [weight for weight in model.parameters() if weight.requires_grad]
+
+
 class Stepper:
     """Takes optimiser steps. Nothing in one waits for the device."""
 
@@ -52,10 +56,10 @@ class Stepper:
         self.team, self.seed = current_team(), schedule.seed
         self.model = training_twin(model, self.precision, compile, batch_tokens // self.team.size)
         self.loss = self.team.replicate(_Loss(self.model, self.team))
-        self.weights = list(model.parameters())
+        self.weights = _learning(model)
         self.memory = schedule.averaging * steps  # of the running mean, in steps
         self.kept = copy.deepcopy(model) if self.memory > 1 else model  # the weights to validate and to keep
-        self.means = list(self.kept.parameters()) if self.memory > 1 else []
+        self.means = _learning(self.kept) if self.memory > 1 else []
         dtype = torch.bfloat16 if choose_precision("auto", device) == "bf16" else torch.float32
         self.optimizers = create_optimizers(model, schedule, dtype)
         self.schedulers = [LambdaLR(optimizer, lambda step: pace(step, steps)) for optimizer in self.optimizers]

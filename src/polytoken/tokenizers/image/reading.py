@@ -66,6 +66,18 @@ class Picture:
         image = _rgb(self._image.resize(stored, Image.Resampling.BICUBIC, reducing_gap=3))
         return np.array(image if self._turn is None else image.transpose(self._turn))
 
+    def middle(self, size: Size, short_side: int) -> tuple[np.ndarray, Size, Size]:
+        """Scale the short side to `short_side` and return the middle `size`, as pretrained models were shown it.
+
+        Also returns where that part begins, and the size of the scaled whole.
+        """
+        width, height = (int(short_side * side / min(self.size)) for side in self.size)
+        left, top = round((width - size[0]) / 2), round((height - size[1]) / 2)
+        image = _rgb(self._image if self._turn is None else self._image.transpose(self._turn))
+        _check_size((width, height), MAX_PIXELS)
+        scaled = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+        return scaled[top : top + size[1], left : left + size[0]].copy(), (left, top), (width, height)
+
 
 @contextmanager
 def _decoding() -> Iterator[None]:

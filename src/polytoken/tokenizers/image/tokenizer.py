@@ -9,7 +9,7 @@ import torch
 
 from polytoken.registry import register
 from polytoken.tokenizers.image.patches import Size, patchify
-from polytoken.tokenizers.options import whole_number
+from polytoken.tokenizers.options import flag, whole_number
 from polytoken.tokens import TokenSet
 
 MAX_PATCHES = 2**20
@@ -38,12 +38,21 @@ def _pixels(x: Any, tokens: TokenSet) -> np.ndarray:
     elements=_pixels,
 )
 def image(
-    x: Any, *, patch: int = 16, max_patches: int = 256, grid: int | Sequence[int] | None = None, tiles: int = 1
+    x: Any,
+    *,
+    patch: int = 16,
+    max_patches: int = 256,
+    grid: int | Sequence[int] | None = None,
+    tiles: int = 1,
+    short_side: int | None = None,
+    class_token: bool = False,
 ) -> TokenSet:
     """Return the patches of a path, a file's bytes, a Pillow image, an array or a tensor.
 
     The picture keeps its proportions and shrinks until it fits `max_patches`, unless `grid` stretches it to that
     many (rows, columns). With `tiles`, one that had to shrink is followed by up to that many tiles of more detail.
+    With `short_side`, the picture is scaled to that and `grid` is cut from its middle; a `class_token` is a blank
+    first token. Pretrained models set both.
     """
     from polytoken.tokenizers.image.reading import Picture
 
@@ -56,6 +65,12 @@ def image(
     if most > MAX_PATCHES or most * patch**2 > MAX_PATCH_PIXELS:
         limits = f"{MAX_PATCHES:,} patches and {MAX_PATCH_PIXELS:,} pixels"
         raise ValueError(f"the options ask for {most:,} patches of {patch} x {patch}; the limits are {limits}")
+    if flag("class_token", class_token) or short_side is not None:
+        if fixed is None or short_side is None:
+            raise ValueError("a class token needs short_side, and short_side needs a grid")
+        short_side = whole_number("short_side", short_side, max(fixed), 2**14)
+        middle = _middle(Picture(x, lambda size: 1), fixed, short_side, patch)
+        return _after_class_token(middle) if class_token else middle
     tile = math.isqrt(max_patches)  # patches on a side
 
     def scales(size: Size) -> list[float]:
@@ -69,6 +84,23 @@ def image(
     sizes = [fixed] if fixed else [_scaled(picture.size, scale) for scale in scales(picture.size)]
     views = [patchify(torch.from_numpy(picture.resized(size)), patch, original=picture.size) for size in sizes]
     return views[0] if len(views) == 1 else _thumbnail_and_tiles(views[0], views[1], tile)
+
+
+def _middle(picture: Any, size: Size, short_side: int, patch: int) -> TokenSet:
+    pixels, corner, scaled = picture.middle(size, short_side)
+    tokens = patchify(torch.from_numpy(pixels), patch)
+    boxes = (np.asarray(tokens.source) + corner * 2) * (picture.size * 2) / (scaled * 2)
+    source = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(np.int32)
+    info = {**tokens.info, "width": picture.size[0], "height": picture.size[1]}
+    return tokens.replace(source=torch.from_numpy(source), info=info)
+
+
+def _after_class_token(tokens: TokenSet) -> TokenSet:
+    """Put a blank token alone in row 0, and the patches below it."""
+    moved = tokens.replace(positions=np.asarray(tokens.positions) + np.array([1, 0], np.int32))
+    parts = {name: getattr(moved, name) for name in ("features", "positions", "source")}
+    padded = {name: torch.cat([torch.zeros_like(part[:1]), part]) for name, part in parts.items()}
+    return tokens.replace(**padded, labels=lambda: ["class token", *(tokens.labels or ())])
 
 
 def _fitting_scale(size: Size, side: int, count: int) -> float:

@@ -65,6 +65,20 @@ def merge_pairs(spec: Spec) -> list[Sequence[str]]:
     return [merge.split(" ") if isinstance(merge, str) else merge for merge in spec["model"].get("merges", ())]
 
 
+def template(spec: Spec) -> tuple[list[int], list[int]]:
+    """Return the ids that the tokenizer puts before and after a text."""
+    outer = spec.get("post_processor") or {}
+    for step in outer.get("processors", [outer]):
+        if "cls" in step:
+            return [step["cls"][1]], [step["sep"][1]]
+        if "single" in step:
+            names = [part.get("SpecialToken", {}).get("id") for part in step["single"]]
+            sides = names[: names.index(None)], names[names.index(None) + 1 :]
+            before, after = ([id for name in side for id in step["special_tokens"][name]["ids"]] for side in sides)
+            return before, after
+    return [], []
+
+
 def unknown_id(spec: Spec) -> int | None:
     """Return the id that stands for text which has no piece, if there is one."""
     model = spec["model"]

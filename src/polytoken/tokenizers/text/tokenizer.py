@@ -8,6 +8,7 @@ import torch
 
 from polytoken.files import read_text, unify_newlines
 from polytoken.registry import register
+from polytoken.tokenizers.options import choice, whole_number
 from polytoken.tokenizers.text.loading import VocabularyLike, load_vocabulary
 from polytoken.tokenizers.text.spans import character_spans
 from polytoken.tokenizers.text.vocabulary import MAX_TEXT_BYTES
@@ -28,18 +29,32 @@ def _words(x: str | Path, tokens: TokenSet) -> np.ndarray:
     axes=1,
     elements=_words,
 )
-def text(x: str | Path, *, vocab: VocabularyLike = None) -> TokenSet:
-    """Return the ids of a string, or of the file at a `Path`. Text with no ids gives the one token `start`."""
+def text(x: str | Path, *, vocab: VocabularyLike = None, marks: str = "none", limit: int | None = None) -> TokenSet:
+    """Return the ids of a string, or of the file at a `Path`. Text with no ids gives the one token `start`.
+
+    Args:
+        marks: Put the control id "start" before the text, or "both" that and `end` after it.
+        limit: Refuse a text of more tokens.
+    """
     vocabulary = load_vocabulary(vocab)
     content = read_text_file(x) if isinstance(x, Path) else x
-    ids = vocabulary.encode(content)
-    if not len(ids):
-        ids = np.array([vocabulary.start], np.int32)
+    ids = inner = vocabulary.encode(content)
+    if marks != "none" or not len(ids):
+        end = [vocabulary.end] * (choice("marks", marks, ("none", "start", "both")) == "both")
+        ids = np.concatenate([[vocabulary.start], inner, np.array(end, np.int32)], dtype=np.int32)
+    if limit is not None and len(ids) > whole_number("limit", limit):
+        raise ValueError(f"the text has {len(ids):,} tokens, and the model reads at most {limit:,}; pass it in parts")
+
+    def spans() -> np.ndarray:
+        own = character_spans(content, inner, vocabulary) if len(inner) else np.empty((0, 2), np.int32)
+        marked = np.array([(0, 0), (len(content),) * 2][: len(ids) - len(inner)], np.int32).reshape(-1, 2)
+        return np.concatenate([marked[:1], own, marked[1:]])
+
     return TokenSet(
         domain="text",
         ids=torch.from_numpy(ids[:, None]),
         positions=torch.from_numpy(np.arange(len(ids), dtype=np.int32)[:, None]),
-        source=lambda: torch.from_numpy(character_spans(content, ids, vocabulary)),
+        source=lambda: torch.from_numpy(spans()),
         labels=lambda: vocabulary.labels(ids),
     )
 

@@ -34,10 +34,12 @@ _WORD_END = re.compile(r"[^\W_](?=[ \r\n,，。])")
 class Vocabulary:
     """The pieces of a `tokenizer.json`, followed by four control ids that no text encodes to.
 
+    A pretrained model's has no such ids, and names its own in `controls`, followed by any others that end a text.
     Get one from `train_vocabulary` or `load_vocabulary`.
     """
 
     tokenizer_json: bytes
+    controls: tuple[int, ...] | None = None
 
     _pieces: list[bytes] = field(init=False, compare=False)
     _byte_level: bool = field(init=False, compare=False)
@@ -55,27 +57,36 @@ class Vocabulary:
             )
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(f"not a {FILE_NAME} ({type(error).__name__}: {error})") from error
+        for id in self.controls or ():
+            if not 0 <= id < len(self._pieces):
+                raise ValueError(f"its {FILE_NAME} has no control id {id}")
+            self._pieces[id] = b""
 
     @property
     def size(self) -> int:
         """The number of ids, control ids included."""
-        return self.start + len(CONTROLS)
+        return len(self._pieces) + (0 if self.controls else len(CONTROLS))
 
     @property
     def start(self) -> int:
-        return len(self._pieces)
+        return self._controls[0]
 
     @property
     def end(self) -> int:
-        return self.start + 1
+        return self._controls[1]
 
     @property
     def mask(self) -> int:
-        return self.start + 2
+        return self._controls[2]
 
     @property
     def separator(self) -> int:
-        return self.start + 3
+        return self._controls[3]
+
+    @property
+    def ends(self) -> tuple[int, ...]:
+        """Every id that ends a generated text."""
+        return (self.end, *self._controls[len(CONTROLS) :])
 
     def encode(self, text: str) -> np.ndarray:
         """Return the int32 ids of `text`, [N]; none for the empty string."""
@@ -106,7 +117,7 @@ class Vocabulary:
         """Return the text of `ids`, [N] or [N, 1]. Control ids give nothing, and a broken character gives U+FFFD."""
         ids = self._checked(ids)
         if not self._byte_level:
-            return self._engine.decode(ids[ids < self.start].tolist())
+            return self._engine.decode(ids[~np.isin(ids, self._controls)].tolist())
         return spell(join(self._piece_table[ids]), errors="replace")
 
     def pieces(self, ids: Any) -> np.ndarray:
@@ -129,7 +140,7 @@ class Vocabulary:
         """Return the bytes that one id stands for; none for a control id."""
         if not 0 <= id < self.size:
             raise ValueError(f"ids of this vocabulary run from 0 to {self.size - 1}, not {id}")
-        return self._pieces[id] if id < self.start else b""
+        return self._pieces[id] if id < len(self._pieces) else b""
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a standard `tokenizer.json` at `path`, or inside it if it is a folder."""
@@ -143,7 +154,7 @@ class Vocabulary:
         return f"Vocabulary(size={self.size})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpack, (self._packed,)
+        return _unpack, (self._packed, self.controls)
 
     @cached_property
     def halves(self) -> np.ndarray:
@@ -156,6 +167,10 @@ class Vocabulary:
         return halves
 
     @cached_property
+    def _controls(self) -> Sequence[int]:
+        return self.controls or range(len(self._pieces), len(self._pieces) + len(CONTROLS))
+
+    @cached_property
     def _packed(self) -> bytes:
         return zlib.compress(self.tokenizer_json, 1)
 
@@ -165,7 +180,7 @@ class Vocabulary:
 
     @cached_property
     def _piece_table(self) -> np.ndarray:
-        return np.array(self._pieces + [b""] * len(CONTROLS), object)
+        return np.array(self._pieces + [b""] * (self.size - len(self._pieces)), object)
 
     @cached_property
     def _extent_table(self) -> np.ndarray:
@@ -175,8 +190,10 @@ class Vocabulary:
 
     @cached_property
     def _label_table(self) -> np.ndarray:
-        texts = [piece.decode(errors="backslashreplace") for piece in self._pieces]
-        return np.array(texts + [f"<{name}>" for name in CONTROLS], object)
+        texts = [piece.decode(errors="backslashreplace") for piece in self._piece_table]
+        for id, name in reversed(list(zip(self._controls, CONTROLS, strict=False))):
+            texts[id] = f"<{name}>"
+        return np.array(texts, object)
 
     @cached_property
     def _has_every_byte(self) -> bool:
@@ -237,9 +254,9 @@ def file_at(path: Path) -> Path:
 
 
 @lru_cache(maxsize=8)
-def _unpack(packed: bytes) -> Vocabulary:
+def _unpack(packed: bytes, controls: tuple[int, ...] | None) -> Vocabulary:
     # A worker is sent its vocabulary with every job, and must not compile it every time.
-    return Vocabulary(zlib.decompress(packed))
+    return Vocabulary(zlib.decompress(packed), controls)
 
 
 def _check_length(text: str) -> None:

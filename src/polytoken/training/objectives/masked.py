@@ -58,7 +58,7 @@ class Masked(Objective):
     ) -> Tensor:
         count = sum(np.count_nonzero(np.asarray(example.hidden)) for example in whole or examples)
         losses = self._summed_losses(model, out, self._hidden(examples)).values()
-        return sum(losses, out.tokens.new_zeros(())) / max(count, 1)
+        return sum(losses, out.tokens.new_zeros(())) / max(int(count), 1)
 
     def score(self, model: Model, examples: Sequence[Example]) -> Scores:
         totals: dict[tuple[str, str], float] = defaultdict(float)
