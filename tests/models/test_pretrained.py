@@ -9,6 +9,7 @@ from PIL import Image
 
 import polytoken as pt
 from polytoken.cli import main
+from polytoken.datasets.examples import Example, pack_examples
 
 TEXTS = ["The cat sat on the mat.", "猫 and   dog", "a"]
 SHAPE = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -194,6 +195,14 @@ def test_fine_tuning_changes_only_what_was_asked(tune, transformers, tmp_path):
     rank = int(torch.linalg.matrix_rank(change, atol=1e-5))
     assert rank > 10 if tune == "full" else rank == (2 if tune == "lora" else 0)
     assert torch.equal(run.model.encoders[0].table, start.model.encoders[0].table) == (tune != "full")
+
+
+@torch.no_grad()
+def test_a_hidden_token_is_berts_own_mask_in_its_place(transformers, tmp_path):
+    theirs, tokenizer = text_encoder(transformers, tmp_path)
+    run, ids = pt.load(tmp_path, device="cpu"), tokenizer.encode("abc").ids
+    got = run.model(pack_examples([Example(run.tokenize("abc"), hidden=np.arange(5) == 2)])).tokens
+    assert_close(got, theirs(torch.tensor([[*ids[:2], 2, *ids[3:]]])).last_hidden_state[0])
 
 
 def test_a_new_domain_leaves_a_frozen_backbones_old_outputs_as_they_were(transformers, tmp_path):

@@ -57,3 +57,11 @@ def test_split_tokens_spell_the_same_text():
     for seed in range(5):
         pieces = augmented(tokens, seed)
         assert len(pieces) > len(tokens) and load_vocabulary().decode(pieces.ids) == text
+
+
+def test_shapes_that_differ_only_in_direction_are_still_told_apart():
+    rng = np.random.default_rng(0)
+    cones = [np.c_[rng.normal(size=(96, 2)) * (h := rng.random((96, 1))), 4 * h] * [1, 1, up] for up in (1, -1) * 16]
+    small = {"depth": 1, "width": 32, "heads": 2, "groups": 12, "steps": 100, "learning_rate": 0.01, "quiet": True}
+    run = pt.fit({"x": cones[:24], "y": ["up", "down"] * 12}, inputs={"x": "points"}, target="y", **small)
+    assert run.predict(cones[24:])["y_pred"].tolist() == ["up", "down"] * 4

@@ -20,8 +20,11 @@ class GridEncoder(nn.Module):
     def forward(self, content: Content) -> Tensor:
         """uint8 [n, patch, patch, 3] -> [n, D]. The class token is alone in row 0."""
         assert content.features is not None and content.positions is not None
-        row, column = content.positions.long().unbind(1)
         x = self.linear(content.features.flatten(1).to(self.places.dtype) / 64 - 2)
-        return x * (row > 0)[:, None] + nn.functional.embedding(
-            ((row - 1) * self.side + column + 1).clamp(0), self.places
-        )
+        return x * (content.positions[:, :1] > 0) + self.placed(content)
+
+    def placed(self, content: Content) -> Tensor:
+        """Return each token's learned position."""
+        assert content.positions is not None
+        row, column = content.positions.long().unbind(1)
+        return nn.functional.embedding(((row - 1) * self.side + column + 1).clamp(0), self.places)

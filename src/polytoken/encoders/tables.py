@@ -51,6 +51,11 @@ class TableEncoder(nn.Module):
             )
         if self.linear is not None and features is not None:
             parts.append(self.linear(features.flatten(1).to(self.linear.weight.dtype)))
-        if self.places is not None and content.positions is not None:
-            parts.append(nn.functional.embedding(content.positions[:, 0].long(), self.places))
+        if self.places is not None:
+            parts.append(self.placed(content))
         return sum(parts[1:], parts[0])
+
+    def placed(self, content: Content) -> Tensor:
+        """Return each token's learned position."""
+        assert self.places is not None and content.positions is not None
+        return nn.functional.embedding(content.positions[:, 0].long(), self.places)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from polytoken.batch import Batch, Content, Structure
 from polytoken.encoders import create_encoder
+from polytoken.encoders.grid import GridEncoder
 from polytoken.encoders.resampler import Resampler
 from polytoken.encoders.tables import TableEncoder
 from polytoken.kernels.transfer import upload
@@ -172,7 +173,9 @@ class Model(nn.Module):
         if content.features is not None:  # an encoder may read a token's neighbours too
             blank = hidden.view(-1, *[1] * (content.features.ndim - 1))
             content = replace(content, features=content.features.masked_fill(blank, 0))
-        return torch.where(hidden[:, None], self.mask, encoder(content))
+        placed = isinstance(encoder, TableEncoder | GridEncoder) and encoder.places is not None
+        blanks = self.mask + cast(Any, encoder).placed(content) if placed else self.mask
+        return torch.where(hidden[:, None], blanks, encoder(content))
 
     def _read(self, x: Tensor, structure: Structure, cache: KVCache | None = None) -> Tensor:
         layouts, count = self.config.layouts, len(x)

@@ -34,14 +34,16 @@ def open_run(name: Any) -> dict[str, Any]:
 
 
 def _download(name: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     try:
         return Path(hf_hub_download(name, file))
     except Exception as error:  # the client's errors have no narrower base in common
         cause = str(error).strip().partition("\n")[0]
-        kind = FileNotFoundError if isinstance(error, EntryNotFoundError) else OSError
+        # Offline, a file that may exist must not pass for one that does not: it could change the pooling.
+        unknown = isinstance(error, LocalEntryNotFoundError) and try_to_load_from_cache(name, file) is None
+        kind = FileNotFoundError if isinstance(error, EntryNotFoundError) and not unknown else OSError
         raise kind(f"{name} is no folder here, and the hub did not give its {file} ({cause})") from error
 
 

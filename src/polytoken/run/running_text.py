@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+import torch
+
 from polytoken.datasets.cache import cached_rows
 from polytoken.datasets.corpus import Documents, character_counts, cut_text, passages
 from polytoken.datasets.examples import Example, Reader
@@ -61,7 +64,7 @@ class DividedText:
             reader=reader,
             objective=Masked(layouts) if self.masked else NextToken("text", character_counts(vocabulary), hidden),
             examples={split: examples(split) for split in SPLITS},
-            augment=lambda example, rng: Example([crop(example.sets[0], CONTEXT, rng)]),
+            augment=_cropped,
             rows=self.rows,
             skipped=sorted(self.documents.causes),
         )
@@ -70,3 +73,8 @@ class DividedText:
         if self.cutting:
             return Lazy(lambda row: cut_text(self.documents.text(row), HELD_OUT_SHARE)[split], self.rows["train"])
         return Lazy(self.documents.text, self.rows[split])
+
+
+def _cropped(example: Example, rng: np.random.Generator) -> Example:
+    tokens = crop(example.sets[0], CONTEXT, rng)
+    return Example([tokens.replace(positions=torch.arange(len(tokens)))])  # learned positions start at 0
