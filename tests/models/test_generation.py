@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
@@ -37,7 +39,7 @@ def uncached(model, ids):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
-    "shape", [{}, {"heads": 4, "kv_heads": 2, "qk_norm": True}, {"norm": "layer", "post_norm": True}]
+    "shape", [{}, {"heads": 4, "kv_heads": 2, "qk_norm": True}, {"norm": "layer", "post_norm": True, "rope": False}]
 )
 def test_the_cache_gives_each_prompt_what_it_gets_alone_and_uncached(shape, device, scrambled):
     model, texts = scrambled("text", causal=True, **shape).to(device), [list(ids) for ids in PROMPTS]
@@ -57,6 +59,22 @@ def test_a_step_over_the_whole_capacity_is_the_same_and_may_be_repeated(scramble
         torch.testing.assert_close(
             decoder._logits(20), torch.stack([uncached(model, [*p, 11]) for p in PROMPTS]), atol=1e-4, rtol=1e-4
         )
+
+
+@torch.no_grad()
+def test_a_step_keeps_to_the_window(scrambled):
+    model = scrambled("text", causal=True)
+    model.config.layouts["text"] = replace(model.config.layouts["text"], window=2)
+    decoder = Decoder(model, "text", 1, capacity=20)
+    decoder.read(PROMPTS[1:2])
+    torch.testing.assert_close(decoder.step([11])[0], uncached(model, [*PROMPTS[1], 11]), atol=1e-4, rtol=1e-4)
+
+
+def test_word_order_counts_without_rope(scrambled):
+    pooled = scrambled("text", rope=False)(
+        pt.pack([pt.tokenize("text", x) for x in (" dog bit man", " man bit dog")])
+    ).pooled
+    assert (pooled[0] - pooled[1]).abs().max() > 1e-3
 
 
 def test_a_text_that_outgrows_the_context_does_not_disturb_the_others(scrambled):

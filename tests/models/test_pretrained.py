@@ -205,6 +205,15 @@ def test_a_hidden_token_is_berts_own_mask_in_its_place(transformers, tmp_path):
     assert_close(got, theirs(torch.tensor([[*ids[:2], 2, *ids[3:]]])).last_hidden_state[0])
 
 
+def test_long_texts_are_cut_only_when_asked_and_a_low_rate_reaches_the_public_weights(transformers, tmp_path):
+    text_encoder(transformers, tmp_path)
+    table, how = {"x": ["x" * 39, "y" * 99], "y": [0, 1]}, {"inputs": {"x": "text"}, "target": "y", "init": tmp_path}
+    with pytest.raises(ValueError, match="set truncate"):
+        pt.fit(table, **how, **QUIET)
+    run = pt.fit(table, truncate=True, steps=1, learning_rate=2e-5, **how, **QUIET)
+    assert run.tokenize("x" * 99) == run.tokenize("x" * 38) and run.report["schedule"]["core_rate"] == 2e-5
+
+
 def test_a_new_domain_leaves_a_frozen_backbones_old_outputs_as_they_were(transformers, tmp_path):
     text_encoder(transformers, tmp_path)
     start, table = pt.load(tmp_path, device="cpu"), {"s": ["CCO", "CN", "C"], "y": [0.5, 1.5, 0.1]}
@@ -221,6 +230,9 @@ def test_a_language_model_learns_a_text_and_the_command_continues_it(transformer
     (tmp_path / "song.txt").write_text("row your boat. " * 40)
     how = {"domain": "text", "objective": "next", "steps": 50, "core_rate": 0.01} | QUIET
     run = pt.fit(tmp_path / "song.txt", init=tmp_path / "model", out=tmp_path / "run", **how)
+    for change, cause in [({"tune": "frozen"}, "nothing to learn"), ({"objective": "masked"}, "not 'masked'")]:
+        with pytest.raises(ValueError, match=cause):
+            pt.fit(tmp_path / "song.txt", init=run, **how | change)
     capsys.readouterr()
     with pytest.raises(SystemExit):
         main(["generate", str(tmp_path / "run"), "row your", "--temperature", "0", "--stop", "your", "--device", "cpu"])

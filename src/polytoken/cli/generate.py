@@ -26,7 +26,7 @@ def generate(
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,
-        stop=stop or (),
+        stop=stop,
         seed=seed,
         stream=True,
     )

@@ -41,8 +41,9 @@ class KVCache:
         places = rows.to(self.held.device), slots.to(self.held.device)
         return [LayerCache(keys, values, *places, plan) for keys, values in self.held]
 
-    def for_step(self, slots: Tensor, reach: int) -> list[LayerCache]:
+    def for_step(self, slots: Tensor, reach: int, window: int | None) -> list[LayerCache]:
         """Return each layer's part in reading one more token of each sample, at `slots` [B], all below `reach`."""
-        hidden = torch.arange(reach, device=slots.device) > slots[:, None, None, None]
+        behind = slots[:, None, None, None] - torch.arange(reach, device=slots.device)
+        hidden = (behind < 0) | (behind > (window or reach))
         mask = self.held.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
         return [LayerCache(keys, values, self.rows, slots, mask) for keys, values in self.held[..., :reach, :]]

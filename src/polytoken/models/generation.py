@@ -76,7 +76,8 @@ class Decoder:
         return logits
 
     def _logits(self, reach: int) -> Tensor:
-        tokens = self.model.decode(self.domain, self.ids, self.slots, self.cache.for_step(self.slots, reach))
+        layers = self.cache.for_step(self.slots, reach, self.model.config.layouts[self.domain].window)
+        tokens = self.model.decode(self.domain, self.ids, self.slots, layers)
         return linear(tokens, self.table)
 
     def _capture(self) -> torch.cuda.CUDAGraph:

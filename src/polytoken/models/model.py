@@ -16,12 +16,15 @@ from polytoken.encoders.tables import TableEncoder
 from polytoken.kernels.transfer import upload
 from polytoken.layers.cache import KVCache, LayerCache
 from polytoken.layers.config import BackboneConfig, get_preset
+from polytoken.layers.rope import rotation
 from polytoken.models.backbone import Backbone, locality
 from polytoken.models.heads import POOLINGS, SampleHead, pool
 from polytoken.models.planning import plan
 from polytoken.models.regrouping import coarsened, resampled
 from polytoken.registry import Layout, Options, get_domain
 from polytoken.tokens import MAX_RELATIONS
+
+_WAVE_SIZE = 0.1  # as large as a new table's entries
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,8 +104,8 @@ class Model(nn.Module):
         x, structure, source = self._encode(batch)
         tokens = self._read(x, structure, cache)
         pooled = pool(tokens, structure.sample_lengths, self.config.pooling)
-        pooled = nn.functional.normalize(pooled) if self.config.unit_length else pooled
         answers = {name: head(pooled) for name, head in zip(self.config.outputs, self.heads, strict=True)}
+        pooled = nn.functional.normalize(pooled) if self.config.unit_length else pooled
         return Output(tokens, pooled, answers, torch.from_numpy(source), torch.from_numpy(structure.sample_lengths))
 
     def decode(self, domain: str, ids: Tensor, positions: Tensor, layers: list[LayerCache]) -> Tensor:
@@ -116,7 +119,8 @@ class Model(nn.Module):
             id_bounds=(0, ()),
         )
         tables = self.relation_bias[0][:, None]  # ordered ids have no relations, so it is not read
-        return self.backbone(self._encoder(domain)(content), layers, positions[:, None].expand(-1, 3), tables)
+        places = positions[:, None].expand(-1, 3)
+        return self.backbone(self._with_waves(self._encoder(domain)(content), domain, places), layers, places, tables)
 
     def core_weights(self, domains: Collection[str]) -> list[nn.Parameter]:
         """Return the weights of the blocks, and of reading and writing `domains`."""
@@ -158,6 +162,8 @@ class Model(nn.Module):
             members = np.array([name == domain for name in before.domains])
             hidden = None if batch.hidden is None else upload(batch.hidden[before.per_token(members)], self.device)
             x = self._embed(encoder, content.to(self.device), hidden)
+            if not self.config.backbone.rope:
+                x = self._with_waves(x, domain, upload(before.positions[before.per_token(members)], self.device))
             if domain in resamplers:
                 positions = upload(before.positions[before.per_token(members)], self.device)
                 x = resamplers[domain](x, before.lengths[members], positions)
@@ -166,6 +172,13 @@ class Model(nn.Module):
         if len(parts) == 1:
             return parts[0], structure, source
         return torch.cat(parts).index_select(0, upload(np.concatenate(rows).argsort(), self.device)), structure, source
+
+    def _with_waves(self, x: Tensor, domain: str, positions: Tensor) -> Tensor:
+        """Add sinusoids of `positions` [n, 3], where neither RoPE nor a learned table tells the tokens' order."""
+        layout, shape = self.config.layouts[domain], self.config.backbone
+        if shape.rope or layout.places or not layout.axes:
+            return x
+        return x + _WAVE_SIZE * rotation(positions, shape.width, shape.rope_base).flatten(1)
 
     def _embed(self, encoder: nn.Module, content: Content, hidden: Tensor | None) -> Tensor:
         if hidden is None:

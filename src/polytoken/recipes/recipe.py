@@ -62,5 +62,4 @@ class Recipe:
     balance: bool = False
     label_smoothing: float = 0.0
     masked_weight: float = 0.0  # of a second loss beside the targets', for guessing hidden ids
-    hidden_share: float = 0.0  # of a language model's inputs
     schedule: Schedule = field(default_factory=Schedule)

@@ -15,6 +15,7 @@ from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
 
 CONTEXT = 256  # the tokens that a language model reads at once
+HIDDEN_SHARE = 0.1  # of them, in training from nothing
 _LONGEST = 512
 _FEWEST_PIECES, _MOST_PIECES = 512, 16_384
 _SPLIT_SHARE = 0.1
@@ -81,7 +82,6 @@ NEXT_TOKEN_RECIPE = Recipe(
     learn_options=_vocabulary,
     size={"depth": 3, "hidden": 256},
     backbone={"dropout": 0.1},
-    hidden_share=0.1,
     schedule=Schedule(
         token_budget=2_500_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=8e-3, weight_decay=0.3
     ),

@@ -17,6 +17,7 @@ from polytoken.files import as_path
 from polytoken.models.generation import Sampling
 from polytoken.models.model import Model
 from polytoken.progress import Reporter
+from polytoken.recipes.text import CONTEXT
 from polytoken.run import storage
 from polytoken.run.arguments import checked, texts
 from polytoken.run.evaluation import evaluate_labelled, evaluate_text
@@ -29,8 +30,6 @@ from polytoken.tokens import TokenSet
 from polytoken.training.acceleration import choose_device
 from polytoken.training.inference import infer
 from polytoken.training.objectives import Supervised
-
-_LONGEST_PASSAGE = 1024  # that a language model is scored on
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -83,7 +82,7 @@ class Run:
         """
         reporter = Reporter(quiet)
         if self.context is not None:
-            return evaluate_text(self.model, self.reader, min(self.context, _LONGEST_PASSAGE), data, split_column)
+            return evaluate_text(self.model, self.reader, min(self.context, CONTEXT), data, split_column)
         self._need_targets()
         return evaluate_labelled(self.models, self.reader, self.targets, data, split_column, workers, reporter)
 
@@ -112,7 +111,7 @@ class Run:
         temperature: float = 0.8,
         top_k: int | None = None,
         top_p: float = 1.0,
-        stop: str | Sequence[str] = (),
+        stop: str | Sequence[str] | None = None,
         seed: int | None = None,
         stream: bool = False,
     ) -> Any:
@@ -123,7 +122,7 @@ class Run:
         """
         if self.context is None:
             raise ValueError("only a language model, or a run trained with objective='next', generates text")
-        prompts, stops = texts("prompt", prompt), texts("stop", stop)
+        prompts, stops = texts("prompt", prompt), texts("stop", () if stop is None else stop)
         if "" in stops or (stream and not isinstance(prompt, str)):
             raise ValueError("a stop string cannot be empty" if "" in stops else "stream takes a single prompt")
         options = self.reader.options["text"]

@@ -14,7 +14,7 @@ from polytoken.datasets.lazy import Lazy
 from polytoken.datasets.splits import FEWEST_TO_VALIDATE, HELD_OUT_SHARE, SPLITS
 from polytoken.progress import Reporter
 from polytoken.recipes.recipe import crop
-from polytoken.recipes.text import CONTEXT
+from polytoken.recipes.text import CONTEXT, HIDDEN_SHARE
 from polytoken.registry import Options
 from polytoken.run.preparation import Prepared, rows_by_split
 from polytoken.run.settings import Settings
@@ -55,10 +55,8 @@ class DividedText:
             made = partial(passages, self._texts(split), vocabulary, CONTEXT, training=split == "train")
             return Lazy(Example, cached_rows(recipe if self.settings.cache else None, made))
 
-        layouts, hidden = (
-            self.settings.layouts(reader),
-            self.settings.recipes["text"].hidden_share * self.settings.augmenting,
-        )
+        layouts = self.settings.layouts(reader)
+        hidden = HIDDEN_SHARE if self.settings.augmenting and vocabulary.controls is None else 0
         return Prepared(
             source=self.source,
             reader=reader,

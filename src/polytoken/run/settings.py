@@ -122,6 +122,8 @@ def resolve_settings(
     tune, rank = choice("tune", left.pop("tune", "full"), TUNINGS), checked("rank", left.pop("rank", 16), int, 1, 2**12)
     if tune != "full" and start is None:
         raise ValueError(f"tune={tune!r} needs init, the weights to keep")
+    if tune == "lora" and for_schedule.get("precision") == "fp8":
+        raise ValueError("fp8 layers have no adapters; choose another precision for tune='lora'")
     if left:
         names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment", "cache", "ensemble", "tune", "rank"}
         choices = ", ".join(sorted(names.union(*known.values())))
@@ -134,7 +136,8 @@ def resolve_settings(
     rate = lead.schedule.learning_rate * min(1, PRESETS["tiny"].width / backbone.width)
     rates = {"learning_rate": rate}
     if taught:
-        rates["core_rate"] = pretrained.RATE * min(1, pretrained.WIDTH / backbone.width)
+        usual = pretrained.RATE * min(1, pretrained.WIDTH / backbone.width)
+        rates["core_rate"] = min(usual, for_schedule.get("learning_rate", usual))
     return Settings(
         recipes=recipes,
         options=options,
@@ -154,8 +157,8 @@ def _options(domain: str, recipe: Recipe, changes: Options, start: Run | None) -
     earlier = {} if start is None else start.reader.options.get(domain, {})
     if "vocab" in earlier and "vocab" in changes:
         raise ValueError(f"the run to start from has its own {domain} vocabulary; leave out vocab")
-    if start is not None and domain in start.model.config.pretrained and changes:
-        raise ValueError(f"a pretrained model reads {domain} in its own way; leave out {next(iter(changes))}")
+    if start is not None and domain in start.model.config.pretrained and (fixed := changes.keys() - {"truncate"}):
+        raise ValueError(f"a pretrained model reads {domain} in its own way; leave out {min(fixed)}")
     inherited = {name: value for name, value in earlier.items() if name not in recipe.relearnt}
     return get_domain(domain).resolve({**recipe.options, **inherited, **changes})
 

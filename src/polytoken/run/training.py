@@ -25,7 +25,7 @@ from polytoken.run.storage import check_storable
 from polytoken.training.checkpoints import fingerprint
 from polytoken.training.loop import train
 from polytoken.training.metrics import format_metrics
-from polytoken.training.objectives import NextToken, Supervised
+from polytoken.training.objectives import Masked, NextToken, Supervised
 
 
 def train_runs(
@@ -39,6 +39,8 @@ def train_runs(
     """Return a run for each data set by its name, which is empty where there is only the one of `fit`."""
     if settings.ensemble > 1 and any(request.objective != "supervised" for request in requests.values()):
         raise ValueError("an ensemble averages predictions, so it needs a target")
+    if settings.tune == "frozen" and all(request.objective == "next" for request in requests.values()):
+        raise ValueError("tune='frozen' leaves objective 'next' nothing to learn; use 'lora'")
     sets = _prepare(requests, settings, workers, reporter)
     copies = {name: _introduce(name, prepared, reporter) for name, prepared in sets.items()}
     if destination.folder is not None:
@@ -152,6 +154,8 @@ def _config(sets: Mapping[str, Prepared], settings: Settings) -> ModelConfig:
     if start is not None:
         if causal and not start.causal:
             raise ValueError("only a pretrained language model can go on with objective 'next'")
+        if start.causal and any(isinstance(prepared.objective, Masked) for prepared in sets.values()):
+            raise ValueError("a pretrained language model goes on with objective 'next', not 'masked'")
         causal, layouts = start.causal, layouts | {k: start.layouts[k] for k in start.pretrained if k not in layouts}
     return ModelConfig(
         backbone=settings.backbone,
@@ -159,6 +163,7 @@ def _config(sets: Mapping[str, Prepared], settings: Settings) -> ModelConfig:
         outputs={head: n for name, found in sets.items() for head, n in found.scoped(_scope(name)).outputs.items()},
         pooling=settings.lead.pooling,
         causal=causal,
+        unit_length=start is not None and start.unit_length,
         untied=start is not None and start.untied,
         pretrained=() if start is None else start.pretrained,
         bias=settings.lead.bias,

@@ -167,7 +167,7 @@ def _check_finite(progress: _Progress, model: Model) -> None:
         what = f"the weights are not finite after step {progress.step}"
     else:
         return
-    raise ValueError(f"{what}: lower learning_rate, or look for extreme inputs")
+    raise ValueError(f"{what}: lower learning_rate or core_rate, or look for extreme inputs")
 
 
 def _score(model: Model, jobs: Sequence[Job]) -> tuple[Scores, float]:

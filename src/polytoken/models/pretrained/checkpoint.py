@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -55,17 +56,21 @@ class Checkpoint:
         from safetensors import SafetensorError
         from safetensors.torch import load_file
 
-        index = self.json("model.safetensors.index.json")
-        files = {Path(name).name for name in index["weight_map"].values()} if index else {"model.safetensors"}
         try:
-            stored = {name: tensor for file in sorted(files) for name, tensor in load_file(self.fetch(file)).items()}
-        except FileNotFoundError as error:
-            raise ValueError("it has no weights in safetensors, and pickled ones are not read") from error
+            stored = {name: tensor for file in self._weight_files() for name, tensor in load_file(file).items()}
         except SafetensorError as error:
             raise ValueError(f"its weights are damaged ({error})") from error
         old = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
         pattern = r"^(?:model|bert|roberta|dinov2)\.|LayerNorm\.(?:gamma|beta)$"
         return {re.sub(pattern, lambda match: old.get(match[0], ""), name): x for name, x in stored.items()}
+
+    def _weight_files(self) -> list[Path]:
+        with suppress(FileNotFoundError):
+            if (whole := self.fetch("model.safetensors")).is_file():
+                return [whole]
+        if (index := self.json("model.safetensors.index.json")) is None:
+            raise ValueError("it has no weights in safetensors, and pickled ones are not read")
+        return [self.fetch(Path(name).name) for name in sorted(set(index["weight_map"].values()))]
 
     def take(self, name: str) -> Tensor:
         self.used.add(name)

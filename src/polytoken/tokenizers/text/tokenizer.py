@@ -8,18 +8,21 @@ import torch
 
 from polytoken.files import read_text, unify_newlines
 from polytoken.registry import register
-from polytoken.tokenizers.options import choice, whole_number
+from polytoken.tokenizers.options import choice, flag, whole_number
 from polytoken.tokenizers.text.loading import VocabularyLike, load_vocabulary
 from polytoken.tokenizers.text.spans import character_spans
 from polytoken.tokenizers.text.vocabulary import MAX_TEXT_BYTES
 from polytoken.tokens import TokenSet
+
+_MARKS = ("none", "start", "both")  # by how many ids each adds
 
 
 def _words(x: str | Path, tokens: TokenSet) -> np.ndarray:
     """Return the first token of each word, as white space divides them."""
     starts = [word.start() for word in re.finditer(r"\S+", read_text_file(x) if isinstance(x, Path) else x)]
     stops = np.maximum.accumulate(np.asarray(tokens.source)[:, 1])
-    return stops.searchsorted(starts, "right").clip(max=len(tokens) - 1)
+    owners = stops.searchsorted(starts, "right")
+    return np.where(owners < len(tokens), owners, -1)
 
 
 @register(
@@ -29,25 +32,39 @@ def _words(x: str | Path, tokens: TokenSet) -> np.ndarray:
     axes=1,
     elements=_words,
 )
-def text(x: str | Path, *, vocab: VocabularyLike = None, marks: str = "none", limit: int | None = None) -> TokenSet:
+def text(
+    x: str | Path,
+    *,
+    vocab: VocabularyLike = None,
+    marks: str = "none",
+    limit: int | None = None,
+    truncate: bool = False,
+) -> TokenSet:
     """Return the ids of a string, or of the file at a `Path`. Text with no ids gives the one token `start`.
 
     Args:
         marks: Put the control id "start" before the text, or "both" that and `end` after it.
         limit: Refuse a text of more tokens.
+        truncate: Keep such a text's beginning instead.
     """
     vocabulary = load_vocabulary(vocab)
     content = read_text_file(x) if isinstance(x, Path) else x
-    ids = inner = vocabulary.encode(content)
-    if marks != "none" or not len(ids):
-        end = [vocabulary.end] * (choice("marks", marks, ("none", "start", "both")) == "both")
-        ids = np.concatenate([[vocabulary.start], inner, np.array(end, np.int32)], dtype=np.int32)
-    if limit is not None and len(ids) > whole_number("limit", limit):
-        raise ValueError(f"the text has {len(ids):,} tokens, and the model reads at most {limit:,}; pass it in parts")
+    ids = whole = vocabulary.encode(content)
+    added = 0 if marks == "none" else _MARKS.index(choice("marks", marks, _MARKS))
+    if limit is not None and len(whole) + added > whole_number("limit", limit, 1 + added):
+        if not flag("truncate", truncate):
+            advice = "set truncate to true to read only its beginning"
+            raise ValueError(
+                f"the text has {len(whole) + added:,} tokens, and the model reads at most {limit:,}; {advice}"
+            )
+        ids = whole[: limit - added]
+    kept, added = len(ids), added or int(not len(ids))
+    if added:
+        ids = np.concatenate([[vocabulary.start], ids, [vocabulary.end]], dtype=np.int32)[: kept + added]
 
     def spans() -> np.ndarray:
-        own = character_spans(content, inner, vocabulary) if len(inner) else np.empty((0, 2), np.int32)
-        marked = np.array([(0, 0), (len(content),) * 2][: len(ids) - len(inner)], np.int32).reshape(-1, 2)
+        own = character_spans(content, whole, vocabulary)[:kept] if kept else np.empty((0, 2), np.int32)
+        marked = np.array([(0, 0), (own.max(initial=0),) * 2][:added], np.int32).reshape(-1, 2)
         return np.concatenate([marked[:1], own, marked[1:]])
 
     return TokenSet(
