@@ -18,6 +18,7 @@ import numpy as np
 from timing import print_table
 
 import polytoken as pt
+from polytoken.tokenizers.code import node_tokens
 
 FEWEST_CHARACTERS, MOST_CHARACTERS = 80, 500
 FAULTS_A_FUNCTION = 3
@@ -62,7 +63,8 @@ def faulty(text, rng):
         right = mentions[start][0]
         code = text[:start] + rng.choice([name for name in names if name != right]) + text[start + len(right) :]
         spans = {(at, at + len(name)): name for at, (name, _) in variables(code).items()}
-        tokens = list(map(tuple, pt.tokenize("code", code, relations=[]).source.tolist()))
+        every = pt.tokenize("code", code, relations=[])
+        tokens = list(map(tuple, every.source[node_tokens(every)].tolist()))
         yield {
             "code": code,
             "fault": [int(span[0] == start) if span in spans else None for span in tokens],

@@ -133,7 +133,7 @@ def test_a_timm_vit_gives_the_same_answer_from_the_same_picture(scale, tmp_path)
     assert_close(run.embed(pictures), theirs.forward_features(pixels)[:, 0])
     assert run.predict(pictures)["label_pred"].tolist() == theirs(pixels).argmax(1).tolist()
 
-    tuned = pt.fit(
+    tuned = torch.enable_grad()(pt.fit)(
         {"x": pictures, "y": [0, 1]}, inputs={"x": "image"}, target="y", init=run, steps=1, tune="frozen", **QUIET
     )
     assert_close(tuned.embed(pictures), run.embed(pictures))

@@ -23,7 +23,9 @@ def test_augmentation_is_seeded_and_leaves_its_input_alone(domain, samples, scra
         assert scrambled(domain)(pt.pack(copies)).pooled.isfinite().all()
 
 
-def test_a_reframed_picture_is_the_same_picture_a_little_moved():
+def test_a_reframed_picture_is_the_same_picture_a_little_moved(monkeypatch):
+    for name in ("_ALTERED_SHARE", "_MOST_GREYED"):
+        monkeypatch.setattr(f"polytoken.recipes.image.{name}", 0)
     down, across = np.mgrid[:48, :80]
     tokens = pt.tokenize("image", np.stack([down, across, down], -1).astype(np.uint8), patch=8)
     for seed in range(10):
@@ -65,3 +67,11 @@ def test_shapes_that_differ_only_in_direction_are_still_told_apart():
     small = {"depth": 1, "width": 32, "heads": 2, "groups": 12, "steps": 100, "learning_rate": 0.01, "quiet": True}
     run = pt.fit({"x": cones[:24], "y": ["up", "down"] * 12}, inputs={"x": "points"}, target="y", **small)
     assert run.predict(cones[24:])["y_pred"].tolist() == ["up", "down"] * 4
+
+
+def test_mirror_images_are_still_told_apart():
+    rng, slope = np.random.default_rng(0), np.arange(16) * 12
+    pictures = [(slope[::way] + rng.integers(40, size=(16, 16))).astype(np.uint8) for way in (1, -1) * 16]
+    small = {"depth": 1, "width": 32, "heads": 2, "steps": 120, "quiet": True}
+    run = pt.fit({"x": pictures[:24], "y": ["right", "left"] * 12}, inputs={"x": "image"}, target="y", **small)
+    assert run.predict(pictures[24:])["y_pred"].tolist() == ["right", "left"] * 4

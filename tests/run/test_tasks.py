@@ -10,6 +10,7 @@ from PIL import Image
 
 import polytoken as pt
 from polytoken.cli import main
+from polytoken.tokenizers.code import node_tokens
 
 SMALL = {"depth": 1, "width": 32, "heads": 2, "learning_rate": 0.01, "quiet": True, "device": "cpu"}
 THINGS = {"cat": "animal", "oak": "plant", "iron": "metal"}
@@ -66,6 +67,15 @@ def test_each_atom_gets_its_value_in_the_order_of_the_smiles():
     charges = [[{"C": 0.1, "O": -0.6, "N": -0.3}[atom] for atom in s] for s in smiles]
     run = pt.fit({"s": smiles, "q": charges}, inputs={"s": "molecule"}, target="q", steps=80, **SMALL)
     np.testing.assert_allclose(run.predict("NCCOC")["q_pred"][0], [-0.3, 0.1, 0.1, -0.6, 0.1], atol=0.08)
+
+
+def test_labels_for_nodes_fit_whatever_vocabulary_spells_their_names():
+    sources = [f"x = '{'zqxj' * 12} {n}'" for n in range(6)]
+    sets = [pt.tokenize("code", source) for source in sources]
+    labels = [[int(tokens.labels[row] == "x") for row in node_tokens(tokens)] for tokens in sets]
+    run = pt.fit({"code": sources, "y": labels}, inputs={"code": "code"}, target="y", steps=30, **SMALL)
+    assert len(run.tokenize(sources[0])[0]) != len(sets[0])
+    assert run.predict(sources[0])["y_pred"][0].tolist() == labels[0]
 
 
 def test_each_point_gets_its_class_and_a_point_with_no_place_gets_none():

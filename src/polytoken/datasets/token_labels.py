@@ -13,7 +13,6 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from polytoken.datasets.lists import as_list
 from polytoken.datasets.tables.table import is_empty
@@ -36,6 +35,8 @@ class Tally:
 
 def tally(cell: Any, folder: Path, owners: np.ndarray, regression: bool = False) -> Tally:
     """Read a cell that labels the elements whose tokens are `owners`."""
+    import pandas as pd
+
     labels = element_labels(cell, folder)
     if labels.size != owners.size or (labels.ndim == owners.ndim and labels.shape != owners.shape):
         found, wanted = (" x ".join(f"{size:,}" for size in x.shape) for x in (labels, owners))

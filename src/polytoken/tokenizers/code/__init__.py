@@ -2,6 +2,6 @@
 
 from polytoken.tokenizers.code.grammar import KINDS, ROLES
 from polytoken.tokenizers.code.relations import RELATIONS
-from polytoken.tokenizers.code.tokenizer import code, words
+from polytoken.tokenizers.code.tokenizer import code, node_tokens, words
 
-__all__ = ["KINDS", "RELATIONS", "ROLES", "code", "words"]
+__all__ = ["KINDS", "RELATIONS", "ROLES", "code", "node_tokens", "words"]

@@ -16,7 +16,7 @@ from polytoken.tokenizers.code.relations import NEARNESS, RELATIONS, Analysis, P
 from polytoken.tokenizers.code.sources import LANGUAGE_OF, Source, read_sources
 from polytoken.tokenizers.code.spelling import PIECES, Spelling
 from polytoken.tokenizers.code.tree import Tree
-from polytoken.tokenizers.code.units import BAG, UNITS, make_tokens
+from polytoken.tokenizers.code.units import BAG, CONTINUATION, UNITS, make_tokens
 from polytoken.tokenizers.options import choice
 from polytoken.tokenizers.text import Vocabulary, load_vocabulary
 from polytoken.tokenizers.text.loading import VocabularyLike
@@ -26,6 +26,11 @@ _KIND_SLOTS, _ROLE_SLOTS = 2048, 256  # with room for more languages
 _EDGE_KINDS = {name: index for index, name in enumerate(NEARNESS)}
 
 
+def node_tokens(tokens: TokenSet) -> np.ndarray:
+    """Return the index of each token that is no continuation. Their count is the same under every vocabulary."""
+    return np.flatnonzero(np.asarray(tokens.ids)[:, 0] != CONTINUATION)
+
+
 @register(
     "code",
     suffixes=tuple(LANGUAGE_OF),
@@ -33,6 +38,7 @@ _EDGE_KINDS = {name: index for index, name in enumerate(NEARNESS)}
     pieces=PIECES,
     feature_shape=lambda options: (BAG,) if options["unit"] == "function" else None,
     axes=1,
+    elements=lambda x, tokens: node_tokens(tokens),
     relations=tuple(NEARNESS),
     nearness=tuple(NEARNESS.values()),
 )

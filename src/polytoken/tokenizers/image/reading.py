@@ -4,6 +4,7 @@ import ctypes
 import io
 import logging
 import math
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -35,6 +36,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _NEARLY_WHITE = 240
+_HEADER_LOCK = threading.Lock()
 
 
 class Picture:
@@ -101,7 +103,7 @@ def _open(data: bytes, name: str, scale_needed: Callable[[Size], float]) -> tupl
     """Return the image, not yet decoded, and its full size."""
     image: Image.Image
     if data.startswith(b"\xff\xd8\xff"):
-        image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))  # `Image.open` refuses a 200-megapixel phone photo
+        image = _open_jpeg(data)
         size = image.size
         _check_size(size, MAX_JPEG_PIXELS)
         scale = scale_needed(size)
@@ -116,6 +118,16 @@ def _open(data: bytes, name: str, scale_needed: Callable[[Size], float]) -> tupl
         if getattr(image, "is_animated", False):
             warnings.warn(f"{name} has several frames or pages; only the first is read", stacklevel=2)
     return image, image.size
+
+
+def _open_jpeg(data: bytes) -> Image.Image:
+    """Read the header past Pillow's limit, which a 200-megapixel phone photo exceeds. The caller applies our own."""
+    with _HEADER_LOCK:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 @cache

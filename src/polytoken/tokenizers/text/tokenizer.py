@@ -50,9 +50,9 @@ def text(
     vocabulary = load_vocabulary(vocab)
     content = read_text_file(x) if isinstance(x, Path) else x
     ids = whole = vocabulary.encode(content)
-    added = 0 if marks == "none" else _MARKS.index(choice("marks", marks, _MARKS))
+    added, truncate = _MARKS.index(choice("marks", marks, _MARKS)), flag("truncate", truncate)
     if limit is not None and len(whole) + added > whole_number("limit", limit, 1 + added):
-        if not flag("truncate", truncate):
+        if not truncate:
             advice = "set truncate to true to read only its beginning"
             raise ValueError(
                 f"the text has {len(whole) + added:,} tokens, and the model reads at most {limit:,}; {advice}"
