@@ -86,7 +86,7 @@ def ready(plans_too):
         key = id(structure)
         return plans[key] if key in plans else plans.setdefault(key, plan(structure, *arguments))
 
-    with mock.patch("polytoken.training.stepping.pack", packed), mock.patch("polytoken.models.model.plan", planned):
+    with mock.patch("polytoken.datasets.examples.pack", packed), mock.patch("polytoken.models.model.plan", planned):
         yield
 
 

@@ -69,7 +69,7 @@ def pieces_of_text(
         texts = [Continuation(vocabulary, stops) for _ in generators]
         steps = continue_ids(model, "text", prompts[first : first + size], count, context, sampling, generators)
         while not all(text.done for text in texts):
-            ids = next(steps, []) or [None] * len(texts)
+            ids: Sequence[int | None] = next(steps, ()) or [None] * len(texts)
             for index, (text, id) in enumerate(zip(texts, ids, strict=True), first):
                 if piece := text.add(id):
                     yield index, piece

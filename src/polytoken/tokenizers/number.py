@@ -20,7 +20,7 @@ def number(x: Any, *, centres: Sequence[float] | None = None, spreads: Sequence[
     x = x.tolist() if hasattr(x, "tolist") else x
     named = x if isinstance(x, Mapping) else dict(enumerate(x if isinstance(x, list | tuple) else [x]))
     for name, value in named.items():
-        if not (value is None or (isinstance(value, int | float | np.number) and not abs(value) > 1e300)):
+        if not (value is None or (isinstance(value, int | float | np.number) and _is_moderate(value))):
             raise ValueError(f"{name + ': ' if isinstance(name, str) else ''}{value!r:.60} is not a finite number")
     values = np.array(list(named.values()), np.float64)
     if not len(values):
@@ -37,3 +37,7 @@ def number(x: Any, *, centres: Sequence[float] | None = None, spreads: Sequence[
     return TokenSet(
         domain="number", features=torch.from_numpy(features[None]), labels=[", ".join(f"{v:g}" for v in values)]
     )
+
+
+def _is_moderate(value: Any) -> bool:
+    return not abs(value) > 1e300  # also true of NaN
