@@ -32,7 +32,7 @@ def match():
     photo, rows = Image.open(public_data.DATA / "images/photos/chelsea.jpg"), []
 
     def text_model(name, kind):
-        return kind.from_pretrained(name, dtype=torch.float32)(
+        return kind.from_pretrained(name, dtype=torch.float32, use_kernels=False)(
             **hf.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt")
         )
 
@@ -44,7 +44,7 @@ def match():
 
     def dinov2(name):
         pixels = hf.AutoImageProcessor.from_pretrained(name, backend="pil")(photo, return_tensors="pt")
-        return hf.AutoModel.from_pretrained(name)(**pixels).last_hidden_state
+        return hf.AutoModel.from_pretrained(name, use_kernels=False)(**pixels).last_hidden_state
 
     originals = {
         LLAMA: lambda name: text_model(name, hf.AutoModelForCausalLM).logits,
@@ -67,7 +67,7 @@ def generate():
 
     run, tokenizer = pt.load(LLAMA), hf.AutoTokenizer.from_pretrained(LLAMA)
     device, rows = run.model.device, []
-    theirs = hf.AutoModelForCausalLM.from_pretrained(LLAMA, dtype=torch.float32).to(device)
+    theirs = hf.AutoModelForCausalLM.from_pretrained(LLAMA, dtype=torch.float32, use_kernels=False).to(device)
 
     def timed(work):
         start = time.perf_counter()

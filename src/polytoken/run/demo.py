@@ -9,6 +9,7 @@ from polytoken.run.request import Request
 
 # A plot of terrain has 144 points, which a few small groups cover.
 _SETTINGS = {"groups": 12, "neighbours": 16, "depth": 2, "batch_size": 16, "learning_rate": 2e-3, "dropout": 0.0}
+_SETTINGS |= {"augment": False}  # digits and slopes depend on direction
 
 
 @dataclass(frozen=True)
