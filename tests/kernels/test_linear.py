@@ -65,3 +65,11 @@ def test_a_build_without_the_operator_keeps_pytorchs_choice(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD EPYC", "avx512_f": True})
     monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
     assert not onednn_is_faster.__wrapped__()
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 1024), (16, 1024), (3, 1025)])
+def test_a_decoding_step_gives_the_plain_product(rows, outputs):
+    generator = torch.Generator().manual_seed(0)
+    x, weight = (torch.randn(count, 256, generator=generator) for count in (rows, outputs))
+    with torch.inference_mode():
+        torch.testing.assert_close(linear(x, weight), x @ weight.T, atol=1e-4, rtol=1e-4)

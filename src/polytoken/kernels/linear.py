@@ -4,6 +4,7 @@ PyTorch gives float32 products to MKL, which runs at half of oneDNN's rate on AM
 depends on the processor and the shapes, never on a timing, so results repeat.
 """
 
+import math
 from functools import cache
 from typing import Any
 
@@ -12,10 +13,14 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 SMALLEST_PRODUCT = 1 << 23  # multiplications; a smaller one does not repay the kernel that each new shape builds
+_MOST_SPLIT_ROWS, _SMALLEST_SPLIT_WEIGHT = 32, 1 << 18
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """[..., D] and [E, D] -> [..., E]."""
+    if _suits_splitting(x, weight):
+        parts = weight.unflatten(0, (math.gcd(torch.get_num_threads(), len(weight)), -1))
+        return torch.bmm(x.expand(len(parts), -1, -1), parts.mT).transpose(0, 1).flatten(1)
     if not _suits_onednn(x, weight):
         return torch.nn.functional.linear(x, weight)
     return _OneDNNLinear.apply(x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
@@ -27,6 +32,14 @@ def onednn_is_faster() -> bool:
     cpu = torch.cpu.get_capabilities()
     built = torch.backends.mkl.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return bool(built and "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f"))
+
+
+def _suits_splitting(x: Tensor, weight: Tensor) -> bool:
+    """Whether this is a decoding step. MKL shares so few rows badly among threads, but a batch of products well."""
+    if torch.compiler.is_compiling() or not (x.is_cpu and torch.is_inference_mode_enabled()):
+        return False
+    plain = type(weight) in (Tensor, torch.nn.Parameter) and x.dtype == weight.dtype == torch.float32
+    return plain and x.ndim == 2 and len(x) <= _MOST_SPLIT_ROWS and weight.numel() >= _SMALLEST_SPLIT_WEIGHT
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
