@@ -27,6 +27,6 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-for-tests: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable ".[dev,public,fp8]"
+	$(BIN)/python -m pip install --editable ".[dev,public,cad,memory,fp8]"
 	$(BIN)/python -m pip install --upgrade --no-deps --target $(OLD_TOKENIZERS) "tokenizers<1" transformers
 	touch $@ .venv/installed

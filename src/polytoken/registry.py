@@ -18,8 +18,10 @@ Options = Mapping[str, Any]
 _Tokenizer = TypeVar("_Tokenizer", bound=Callable[..., TokenSet])
 
 # Each registers itself when imported, as a plug-in of the entry-point group does.
-BUILT_IN = ("text", "code", "image", "points", "molecule", "graph", "number")
-_MODULES = {name: f"polytoken.tokenizers.{name}" for name in BUILT_IN}
+_CORE = ("text", "code", "image", "points", "molecule", "graph", "number")
+# Nothing else in the package depends on these, so a user's own domain may take one of their names.
+BUILT_IN = (*_CORE, "protein", "mesh", "voxels", "cad", "robot")
+_PACKAGE = "polytoken.tokenizers."
 _PLUG_IN_GROUP = "polytoken.domains"
 _SHARE_A_WORKER, _JOBS_A_WORKER = 2048, 16
 
@@ -65,6 +67,11 @@ class Domain:
     suffixes: tuple[str, ...]  # the files of a folder that are this domain's; all of them if empty
     written: bool  # whether a `str` is content; if not, it is a path
     elements: Callable[[Any, TokenSet], Any]  # (x, its tokens) -> the token of each thing that a user labels
+    recipe: Any  # the `Recipe` that a plug-in brings, or None
+
+    @property
+    def built_in(self) -> bool:
+        return self.tokenizer.__module__.startswith(_PACKAGE)
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -102,6 +109,7 @@ def register(
     suffixes: Sequence[str] = (),
     written: bool = True,
     elements: Callable[[Any, TokenSet], Any] = lambda x, tokens: range(len(tokens)),
+    recipe: Any = None,
     **layout: Any,
 ) -> Callable[[_Tokenizer], _Tokenizer]:
     """Make the decorated function `(x, **options) -> TokenSet` the tokenizer of the domain `name`.
@@ -111,6 +119,8 @@ def register(
 
     `elements(x, tokens)` returns, for each word, pixel or other part of `x` that can have a label of its own, the
     index of the token that holds it, or -1. By default those parts are the tokens.
+
+    `recipe` is the `Recipe` whose defaults `fit` uses.
     """
     if not isinstance(name, str):
         raise ValueError('a domain needs a name, as in @register("ecg", ...)')
@@ -120,9 +130,7 @@ def register(
     endings = [suffixes] if isinstance(suffixes, str) else suffixes
 
     def decorate(tokenizer: _Tokenizer) -> _Tokenizer:
-        if name in BUILT_IN and not tokenizer.__module__.startswith(_MODULES[name]):
-            raise ValueError(f"{name!r} is a built-in domain; choose another name")
-        _DOMAINS[name] = Domain(
+        domain = Domain(
             name=name,
             tokenizer=tokenizer,
             declared=layout | {"encoder": encoder if isinstance(encoder, str) else None},
@@ -130,7 +138,12 @@ def register(
             suffixes=tuple(suffix(PurePath(f"file.{ending}")) for ending in endings),
             written=written,
             elements=elements,
+            recipe=recipe,
         )
+        if name in _CORE and not domain.built_in:
+            raise ValueError(f"{name!r} is a built-in domain; choose another name")
+        if not (domain.built_in and name in _DOMAINS):
+            _DOMAINS[name] = domain
         return tokenizer
 
     return decorate
@@ -144,12 +157,11 @@ def domains() -> list[str]:
 def get_domain(name: str) -> Domain:
     if not isinstance(name, str):
         raise ValueError(f"a domain is given by its name, not as {name!r:.80}")
-    if name not in _DOMAINS:
-        if name in BUILT_IN:
-            import_module(_MODULES[name])
-        else:
-            for plug_in in metadata.entry_points(group=_PLUG_IN_GROUP, name=name):
-                plug_in.load()
+    if name not in _DOMAINS and name not in _CORE:
+        for plug_in in metadata.entry_points(group=_PLUG_IN_GROUP, name=name):
+            plug_in.load()
+    if name not in _DOMAINS and name in BUILT_IN:
+        import_module(_PACKAGE + name)
     if name not in _DOMAINS:
         raise ValueError(f"unknown domain {name!r}; choose from {', '.join(domains())}")
     return _DOMAINS[name]

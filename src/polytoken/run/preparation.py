@@ -16,7 +16,7 @@ from polytoken.datasets.splits import SPLITS
 from polytoken.datasets.store import Row
 from polytoken.datasets.targets import Target, TargetColumn
 from polytoken.progress import Reporter
-from polytoken.registry import BUILT_IN, Layout, Options
+from polytoken.registry import Layout, Options, get_domain
 from polytoken.run.labelling import read_targets, with_tallies, without_targets
 from polytoken.run.settings import Settings
 from polytoken.run.skips import report_skips
@@ -119,7 +119,7 @@ class DividedRows:
     def _tokenize(self, reader: Reader, workers: int | None) -> Sequence[Row]:
         table = self.source.table
         # The cache could not tell when a plug-in's own code has changed.
-        lasting = self.settings.cache and all(domain in BUILT_IN for domain in reader.options)
+        lasting = self.settings.cache and all(get_domain(domain).built_in for domain in reader.options)
         return cached_rows(
             [reader.options, len(reader.inputs), self.fields, table.errors] if lasting else None,
             lambda: self.reporter.track(reader.read(table, workers), "Tokenizing", len(table)),
