@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, entry_points, version
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from polytoken.datasets.examples import Habit, Input, Reader
 from polytoken.datasets.targets import Target
 from polytoken.files import check_writable, write_together
 from polytoken.models.model import Model, ModelConfig
-from polytoken.registry import get_domain
+from polytoken.registry import domains, get_domain
 from polytoken.run.arguments import checked
 from polytoken.tokenizers.text import Vocabulary
 
@@ -47,9 +47,11 @@ def save(folder: Path, run: Mapping[str, Any], overwrite: bool) -> None:
     for member, model in enumerate(models):
         files[_weights_file(member)] = safetensors.torch.save({k: v.cpu() for k, v in model.state_dict().items()})
     files[REPORT] = _json(run["report"])
+    plug_ins = _plug_ins(reader, models[0].config)
     manifest = {
         "format_version": FORMAT_VERSION,
-        "versions": _versions(),
+        "versions": _versions(filter(None, plug_ins.values())),
+        "plug_ins": plug_ins,
         "inputs": [asdict(spec) for spec in reader.inputs],
         "options": options,
         "habits": {domain: asdict(habit) for domain, habit in reader.habits.items()},
@@ -84,6 +86,8 @@ def _restore(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"{name} is damaged, or belongs to another run")
         return content
 
+    for domain, package in manifest.get("plug_ins", {}).items():  # the first runs of format 1 have no such key
+        _require_plug_in(domain, package)
     options = {}
     for number, (domain, stored) in enumerate(manifest["options"].items()):
         options[domain] = get_domain(domain).resolve(stored)
@@ -103,6 +107,22 @@ def _restore(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         "context": manifest["context"],
         "report": json.loads(read(REPORT)),
     }
+
+
+def _plug_ins(reader: Reader, config: ModelConfig) -> dict[str, str | None]:
+    """Return the package of each domain from outside that the run needs; None for one that a script registered."""
+    needed = [*reader.options, *(domain for domain, layout in config.layouts.items() if layout.encoder is None)]
+    outside = [domain for domain in needed if not get_domain(domain).built_in]
+    installed = entry_points(group="polytoken.domains") if outside else ()
+    packages = {point.name: point.dist.name for point in installed if point.dist}
+    return {domain: packages.get(domain) for domain in outside}
+
+
+def _require_plug_in(domain: str, package: str | None) -> None:
+    # A built-in domain of the same name would make other tokens.
+    if domain not in domains() or get_domain(domain).built_in:
+        remedy = f"install the package {package!r}" if package else "first run the code that registers it"
+        raise ValueError(f"it reads the domain {domain!r}, whose plug-in is missing; {remedy}")
 
 
 def _stored_options(reader: Reader) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -127,9 +147,9 @@ def _run_files(folder: Path) -> list[Path]:
     return [path for path in (*named, *(path for name in numbered for path in folder.glob(name))) if path.is_file()]
 
 
-def _versions() -> dict[str, str]:
+def _versions(plug_ins: Iterable[str]) -> dict[str, str]:
     versions = {}
-    for name in _LIBRARIES:
+    for name in (*_LIBRARIES, *plug_ins):
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
     return versions
