@@ -4,16 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from polytoken import testing
     from polytoken.batch import Batch, pack
     from polytoken.models.model import create_model
+    from polytoken.recipes import Recipe
     from polytoken.registry import domains, register, tokenize, tokenize_many
     from polytoken.run import Run, fit, fit_joint, load
     from polytoken.tokenizers.text import Vocabulary, train_vocabulary
     from polytoken.tokens import TokenSet
+    from polytoken.training.schedule import Schedule
 
 __all__ = [
     "Batch",
+    "Recipe",
     "Run",
+    "Schedule",
     "TokenSet",
     "Vocabulary",
     "create_model",
@@ -23,6 +28,7 @@ __all__ = [
     "load",
     "pack",
     "register",
+    "testing",
     "tokenize",
     "tokenize_many",
     "train_vocabulary",
@@ -32,14 +38,18 @@ __all__ = [
 _HOMES = {
     "batch": ("Batch", "pack"),
     "models.model": ("create_model",),
+    "recipes": ("Recipe",),
     "registry": ("domains", "register", "tokenize", "tokenize_many"),
     "run": ("Run", "fit", "fit_joint", "load"),
     "tokenizers.text": ("Vocabulary", "train_vocabulary"),
     "tokens": ("TokenSet",),
+    "training.schedule": ("Schedule",),
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("polytoken.testing")
     for module, names in _HOMES.items():
         if name in names:
             globals()[name] = getattr(import_module(f"polytoken.{module}"), name)
