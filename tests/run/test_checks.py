@@ -1,10 +1,13 @@
+import sys
 import warnings
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from polytoken.run.checks import get_check
+from polytoken.tokenizers.cad import solid
 
 PROGRAMS = {
     "python": "def f(x):\n    return (x + 1)\n",
@@ -17,7 +20,8 @@ PROGRAMS = {
     "c": "int f(int x) { return x + 1; }",
     "cpp": "template <class T> T f(T x) { return x + 1; }",
 }
-NAMES = ["smiles", "code", *PROGRAMS]
+ROD = "sketch 0 0 0\noutline\ncircle 0 0 10\nnew 1 0 50\n"
+NAMES = ["smiles", *["cad"] * bool(find_spec("OCP")), "code", *PROGRAMS]
 
 
 def test_a_callable_gives_the_truth_of_its_result_and_keeps_its_errors():
@@ -78,3 +82,32 @@ def test_garbage_fails_quietly(name, capfd):
 @given(st.text() | st.text("CNOc12()[]=#@+-/\\%.:*H{};'\"\n "))
 def test_any_text_gets_an_answer(text):
     assert all(get_check(name)(text) in (True, False) for name in NAMES)
+
+
+needs_kernel = pytest.mark.skipif("cad" not in NAMES, reason="needs OpenCascade")
+
+
+@needs_kernel
+def test_cad_must_make_one_solid(capfd):
+    check = get_check("cad")
+    assert check(ROD) is True and check(ROD + "join 1 50 60") and check(ROD + "cut 1 0 49")
+    apart, halved, gone = (ROD + more for more in ("new 1 51 60", "cut 1 20 30", "cut 1 0 50"))
+    crossed = ROD.replace("new", "hole\ncircle 8 0 5\nnew")
+    assert not any(map(check, [apart, halved, gone, crossed, ROD[:-4], ROD + "sketch", ROD.replace("new", "cut")]))
+    assert capfd.readouterr() == ("", "")
+
+
+@needs_kernel
+def test_a_kernel_that_takes_too_long_fails_that_text_only(monkeypatch, capfd):
+    check = get_check("cad")
+    with monkeypatch.context() as patch:
+        patch.setattr(solid, "CHECK_SECONDS", 1e-3)
+        assert check(ROD + "join 1 0 60\n" * 2000) is False
+    assert check(ROD) is True
+    assert capfd.readouterr() == ("", "")
+
+
+def test_cad_without_its_kernel_is_refused_at_once(monkeypatch):
+    monkeypatch.setitem(sys.modules, "OCP", None)
+    with pytest.raises(ModuleNotFoundError, match="pip install"):
+        get_check("cad")

@@ -5,9 +5,12 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 
+from polytoken.tokenizers.cad.solid import is_one_solid, need_kernel
 from polytoken.tokenizers.code.grammar import SUFFIXES
 from polytoken.tokenizers.code.sources import read_sources
 from polytoken.tokenizers.code.tree import Tree
+
+MAX_CODE = 100_000  # characters for tree-sitter, whose time on some garbage grows with the square of the length
 
 
 def get_check(verify: str | Callable[[str], object]) -> Callable[[str], bool]:
@@ -16,6 +19,8 @@ def get_check(verify: str | Callable[[str], object]) -> Callable[[str], bool]:
         return lambda text: bool(verify(text))
     if not isinstance(verify, str) or verify not in _CHECKS:
         raise ValueError(f"verify must be a function of the text or one of {', '.join(_CHECKS)}, not {verify!r:.80}")
+    if verify == "cad":
+        need_kernel()  # before anything is generated
     return partial(_passes, _CHECKS[verify])
 
 
@@ -49,6 +54,8 @@ def _is_python(text: str) -> bool:
 
 
 def _is_code(language: str, text: str) -> bool:
+    if len(text) > MAX_CODE:
+        return False
     (file,) = Tree(read_sources(text, language)).files
     outermost = file.nodes.kind[1:][file.nodes.parent[1:] == 0]
     return not file.has_error and not file.grammar.is_comment[outermost].all()
@@ -56,6 +63,7 @@ def _is_code(language: str, text: str) -> bool:
 
 _CHECKS: dict[str, Callable[[str], bool]] = {
     "smiles": _is_molecule,
+    "cad": is_one_solid,
     "code": _is_python,
     "python": _is_python,
     **{language: partial(_is_code, language) for language in SUFFIXES if language != "python"},

@@ -1,0 +1,19 @@
+"""Classes and values of CAD parts."""
+
+from typing import Any
+
+from polytoken.recipes.recipe import Recipe
+from polytoken.tokenizers.cad import cad, to_text
+from polytoken.training.schedule import Schedule
+
+
+def _same_part(x: Any) -> str:
+    """Copies of a part differ in their entities' names, and often in their place."""
+    return to_text(cad(x))
+
+
+RECIPE = Recipe(
+    group=_same_part,
+    size={"depth": 3, "hidden": 256},
+    schedule=Schedule(token_budget=3_000_000, most_epochs=60, learning_rate=3e-3, averaging=0.1),
+)
