@@ -101,15 +101,16 @@ def generate():
 
 
 def fitted(data, **how):
-    start = time.perf_counter()
-    run = pt.fit(data, cache=False, **how)
-    return f"accuracy {run.report['scores']['test']['label']['accuracy']:.1%}", time.perf_counter() - start
+    torch.set_num_threads(1)
+    start = time.process_time()
+    run = pt.fit(data, cache=False, workers=1, **how)
+    return f"accuracy {run.report['scores']['test']['label']['accuracy']:.1%}", time.process_time() - start
 
 
 def banking77():
     how = {"inputs": {"text": "text"}, "target": "label", "split_column": "split", "init": MINILM}
     score, seconds = fitted(public_data.DATA / "text/banking77.csv", **how)
-    print_table(["banking77", "test score", "seconds"], [["polytoken from MiniLM", score, f"{seconds:.0f}"]])
+    print_table(["banking77", "test score", "CPU seconds"], [["polytoken from MiniLM", score, f"{seconds:.0f}"]])
 
 
 def clothing48():
@@ -124,9 +125,9 @@ def clothing48():
         read = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
         splits = (zip(*ImageFolder(folder / split, read), strict=True) for split in ("train", "test"))
         train, test = ((torch.stack(pictures), torch.tensor(labels)) for pictures, labels in splits)
-    peer = train_for(seconds / 60, model, train, test, lambda x: x, 20, 1e-4)
+    peer = train_for(seconds / 60, model, train, test, lambda x: x, 20, 1e-4, time.process_time)
     print_table(
-        ["clothing48", "test score", "seconds"],
+        ["clothing48", "test score", "CPU seconds"],
         [[n, s, f"{seconds:.0f}"] for n, s in (("polytoken", score), ("timm", peer))],
     )
 

@@ -72,10 +72,10 @@ def linear_svm(scratch):
     return "accuracy {:.1%}; with character n-grams too {:.1%}".format(*scores)
 
 
-def train_for(minutes, model, train, test, augment, batch_size, rate):
+def train_for(minutes, model, train, test, augment, batch_size, rate, clock=time.perf_counter):
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.05, fused=True)
-    (x, y), start, seen = train, time.perf_counter(), 0
-    while (done := (time.perf_counter() - start) / (60 * minutes)) < 1:
+    (x, y), start, seen = train, clock(), 0
+    while (done := (clock() - start) / (60 * minutes)) < 1:
         optimizer.param_groups[0]["lr"] = rate * min(done / 0.1 + 0.01, (1 - done) / 0.9)
         batch = torch.randperm(len(x))[:batch_size]
         nn.functional.cross_entropy(model(augment(x[batch])), y[batch], label_smoothing=0.1).backward()

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from polytoken.models.model import create_model
     from polytoken.recipes import Recipe
     from polytoken.registry import domains, register, tokenize, tokenize_many
-    from polytoken.run import Run, fit, fit_joint, load
+    from polytoken.run import Run, VerificationError, fit, fit_joint, load
     from polytoken.tokenizers.text import Vocabulary, train_vocabulary
     from polytoken.tokens import TokenSet
     from polytoken.training.schedule import Schedule
@@ -20,6 +20,7 @@ __all__ = [
     "Run",
     "Schedule",
     "TokenSet",
+    "VerificationError",
     "Vocabulary",
     "create_model",
     "domains",
@@ -40,7 +41,7 @@ _HOMES = {
     "models.model": ("create_model",),
     "recipes": ("Recipe",),
     "registry": ("domains", "register", "tokenize", "tokenize_many"),
-    "run": ("Run", "fit", "fit_joint", "load"),
+    "run": ("Run", "VerificationError", "fit", "fit_joint", "load"),
     "tokenizers.text": ("Vocabulary", "train_vocabulary"),
     "tokens": ("TokenSet",),
     "training.schedule": ("Schedule",),

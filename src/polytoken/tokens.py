@@ -121,6 +121,11 @@ class TokenSet:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in state.items()})
 
+    def content_bytes(self) -> list[bytes]:
+        """Return what a model reads, in parts, for a digest."""
+        parts = (self.ids, self.features, self.positions, self.coords, self.edges, self.relations)
+        return [b"|" if part is None else part.numpy().tobytes() for part in parts]
+
     def replace(self, **changes: Any) -> "TokenSet":
         """Return a copy with the given fields changed."""
         return TokenSet(**vars(self) | changes)

@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import polytoken as pt
-from polytoken.models.generation import Decoder, Sampling, continue_ids
+from polytoken.models.generation import Decoder, Prompt, Sampling, continue_ids
 from polytoken.run.generation import Continuation
 from polytoken.tokenizers.text import load_vocabulary
 
 LOGITS = torch.tensor([0.1, 0.5, 0.15, 0.25]).log()
 GREEDY, PROMPTS = Sampling(temperature=0), [[5], [9, 8, 7, 6, 5, 4, 3], [70, 80, 90]]
+ASKED = [Prompt(ids) for ids in PROMPTS]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def uncached(model, ids):
 )
 def test_the_cache_gives_each_prompt_what_it_gets_alone_and_uncached(shape, device, scrambled):
     model, texts = scrambled("text", causal=True, **shape).to(device), [list(ids) for ids in PROMPTS]
-    for drawn in continue_ids(model, "text", PROMPTS, 10, 99, GREEDY, []):
+    for drawn in continue_ids(model, "text", ASKED, 10, 99, GREEDY, []):
         assert drawn == [int(uncached(model, text).argmax()) for text in texts]
         texts = [[*text, id] for text, id in zip(texts, drawn, strict=True)]
 
@@ -53,7 +54,7 @@ def test_a_step_over_the_whole_capacity_is_the_same_and_may_be_repeated(scramble
     """As a CUDA graph takes it."""
     model = scrambled("text", causal=True)
     decoder = Decoder(model, "text", len(PROMPTS), capacity=20)
-    decoder.read(PROMPTS)
+    decoder.read(ASKED)
     decoder.ids.fill_(11)
     for _ in range(2):
         torch.testing.assert_close(
@@ -66,7 +67,7 @@ def test_a_step_keeps_to_the_window(scrambled):
     model = scrambled("text", causal=True)
     model.config.layouts["text"] = replace(model.config.layouts["text"], window=2)
     decoder = Decoder(model, "text", 1, capacity=20)
-    decoder.read(PROMPTS[1:2])
+    decoder.read(ASKED[1:2])
     torch.testing.assert_close(decoder.step([11])[0], uncached(model, [*PROMPTS[1], 11]), atol=1e-4, rtol=1e-4)
 
 
@@ -79,8 +80,8 @@ def test_word_order_counts_without_rope(scrambled):
 
 def test_a_text_that_outgrows_the_context_does_not_disturb_the_others(scrambled):
     model = scrambled("text", causal=True)
-    together = list(zip(*continue_ids(model, "text", PROMPTS, 20, 8, GREEDY, []), strict=True))
-    assert together == [tuple(id for (id,) in continue_ids(model, "text", [p], 20, 8, GREEDY, [])) for p in PROMPTS]
+    together = list(zip(*continue_ids(model, "text", ASKED, 20, 8, GREEDY, []), strict=True))
+    assert together == [tuple(id for (id,) in continue_ids(model, "text", [p], 20, 8, GREEDY, [])) for p in ASKED]
 
 
 @given(st.text("ab 猫🦙", max_size=20), st.text("ab猫", min_size=1, max_size=3))

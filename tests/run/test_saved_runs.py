@@ -11,7 +11,6 @@ import polytoken as pt
 from polytoken.run.storage import FORMAT_VERSION
 
 SAVED = Path(__file__).with_name("saved")
-FORMATS = range(1, FORMAT_VERSION + 1)
 
 
 def rows():
@@ -26,9 +25,12 @@ def rows():
     }
 
 
-@pytest.mark.parametrize("version", FORMATS)
-def test_a_saved_run_gives_its_predictions(version):
-    folder = SAVED / f"format_{version}"
+def test_every_format_has_saved_runs():
+    assert {folder.name for folder in SAVED.iterdir()} == {f"format_{n + 1}" for n in range(FORMAT_VERSION)}
+
+
+def test_runs_of_format_1_give_their_predictions():
+    folder = SAVED / "format_1"
     run, want = pt.load(folder / "five_domains", device="cpu"), json.loads((folder / "answers.json").read_bytes())
     table = rows() | {"heat": [280, None, 310.5]}
     frame = run.predict(table)
@@ -42,6 +44,16 @@ def test_a_saved_run_gives_its_predictions(version):
     assert tagged["tags_pred"].tolist() == want["tags_pred"]
     for column in ("topics_a_prob", "topics_a_std"):
         assert tagged[column] == pytest.approx(want[column], abs=1e-4)
+
+
+def test_runs_of_format_2_give_their_predictions():
+    folder, table = SAVED / "format_2", rows()
+    want = json.loads((folder / "answers.json").read_bytes())
+    for name in ("translator", "captioner"):
+        run = pt.load(folder / name, device="cpu")
+        assert run.predict(table)["name_pred"].tolist() == want[name]
+    aligned = pt.load(folder / "aligned", device="cpu")
+    np.testing.assert_allclose(aligned.embed(table["text"], input="text"), want["vectors"], atol=1e-4)
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):

@@ -18,6 +18,9 @@ def predict(
     run: RunName,
     data: Data,
     out: Annotated[Path | None, typer.Option(help=".csv, .tsv, .jsonl, .parquet or .xlsx. By default printed.")] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", help="For a contrastive run, a class to choose. Repeatable.")
+    ] = None,
     device: Device = None,
     workers: Workers = None,
     quiet: Quiet = False,
@@ -28,7 +31,7 @@ def predict(
     check_output(out)
     if out is not None and out.exists() and out.samefile(data):
         raise ValueError(f"{out} is the input; write the predictions to another file")
-    frame = polytoken.load(run, device=device).predict(data, workers=workers, quiet=quiet)
+    frame = polytoken.load(run, device=device).predict(data, classes=classes, workers=workers, quiet=quiet)
     write_table(frame, out)
     _report_errors(data, list(frame["error"]))
 
@@ -56,6 +59,7 @@ def embed(
     run: RunName,
     data: Data,
     out: Annotated[Path, typer.Option(help="A .npz file with the arrays vectors, source and error.")],
+    input: Annotated[str | None, typer.Option(help="For a contrastive run, the side. By default the first.")] = None,
     device: Device = None,
     workers: Workers = None,
     quiet: Quiet = False,
@@ -66,7 +70,8 @@ def embed(
     if out.suffix.lower() != ".npz":
         raise ValueError(f"{out}: name the output .npz")
     check_writable(out)
-    table, vectors, errors = polytoken.load(run, device=device).embed_table(data, workers=workers, quiet=quiet)
+    loaded = polytoken.load(run, device=device)
+    table, vectors, errors = loaded.embed_table(data, input=input, workers=workers, quiet=quiet)
     sources = np.array([table.where(row) for row in range(len(table))], dtype=str)
     with written_whole(out) as scratch, scratch.open("wb") as stream:
         # An array of strings pads each to the longest, and compression takes that back.

@@ -25,14 +25,15 @@ def train(
         str | None, typer.Option(help="classification, regression, multilabel or tokens. By default inferred.")
     ] = None,
     objective: Annotated[
-        str, typer.Option(help="supervised; masked to pretrain; next to continue text.")
+        str,
+        typer.Option(help="supervised, masked (to pretrain), next, seq2seq or contrastive."),
     ] = "supervised",
     out: Annotated[Path | None, typer.Option(help="The run's folder. By default runs/<name of the data>.")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run that is already there.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the unfinished run that is there.")] = False,
     init: Annotated[str | None, typer.Option(help="A run, or a public model, whose weights to start from.")] = None,
     ensemble: Annotated[int | None, typer.Option(help="Train this many models; predictions gain a spread.")] = None,
-    preset: Annotated[str | None, typer.Option(help="tiny, small or base. By default the recipe's size.")] = None,
+    preset: Annotated[str | None, typer.Option(help="tiny, small, base or classic. By default the recipe's.")] = None,
     epochs: Annotated[float | None, typer.Option(help="By default what a few minutes on a CPU allow.")] = None,
     steps: Annotated[int | None, typer.Option(help="In place of epochs.")] = None,
     minutes: Annotated[float | None, typer.Option(help="In place of epochs: train for about this long.")] = None,

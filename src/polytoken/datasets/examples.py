@@ -29,13 +29,14 @@ class Example:
     sets: Sequence[TokenSet]
     values: Any = ()  # one for each target, see `Target.encode`
     hidden: np.ndarray | None = None  # [tokens] those whose content the model must guess
+    answer: np.ndarray | None = None  # the ids of the text to write, between its marks
 
     def __len__(self) -> int:
-        return sum(map(len, self.sets))
+        return sum(map(len, self.sets)) + (0 if self.answer is None else len(self.answer))
 
 
-def pack_examples(examples: Sequence[Example]) -> Batch:
-    batch = pack([example.sets for example in examples])
+def pack_examples(examples: Sequence[Example], shared_frame: bool = False) -> Batch:
+    batch = pack([example.sets for example in examples], shared_frame=shared_frame)
     if all(example.hidden is None for example in examples):
         return batch
     hidden = [np.zeros(len(example), bool) if example.hidden is None else example.hidden for example in examples]
@@ -131,6 +132,10 @@ class Reader:
         for row, results in enumerate(zip(*columns, strict=True)):
             causes = [result for result in results if isinstance(result, str)]
             yield table.errors.get(row) or "; ".join(causes) or self.conform(results)
+
+    def for_values(self) -> "Reader":
+        """Return the reader of Python values, where a `str` is content if its domain has a written form."""
+        return replace(self, inputs=tuple(replace(spec, files=False) for spec in self.inputs))
 
     def fitted(self, train: Sequence[Sequence[TokenSet] | str]) -> "Reader":
         def sets(domain: str) -> Iterator[TokenSet]:

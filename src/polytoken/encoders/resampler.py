@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polytoken.kernels import plan_attention
-from polytoken.layers.attention import CrossAttention
+from polytoken.layers.attention import CrossAttention, plan_across
 from polytoken.layers.block import AddNorm, FeedForward
 from polytoken.layers.config import BackboneConfig
 from polytoken.layers.rope import rotation
@@ -25,11 +24,9 @@ class Resampler(nn.Module):
 
     def forward(self, x: Tensor, lengths: np.ndarray, positions: Tensor) -> Tensor:
         """Read sets of the given lengths, `x` [n, D] at `positions` [n, 3], into [sets * latents, D]."""
-        hi = torch.from_numpy(lengths.cumsum().repeat(len(self.queries)))
-        lo = hi - torch.from_numpy(lengths.repeat(len(self.queries)))
-        plan = plan_attention(lo, hi, len(x), device=x.device)
+        plan = plan_across(len(self.queries), lengths, x.device)
         queries = self.queries.repeat(len(lengths), 1)
-        context, _ = self.context_norm(x, None)
         turn = rotation(positions, self.config.head_width, self.config.rope_base)
-        normed, latents = self.feed_forward_norm(self.attention(queries, context, plan, turn), queries)
+        context = self.attention.context(self.context_norm(x, None)[0], plan, turn)
+        normed, latents = self.feed_forward_norm(self.attention(queries, context), queries)
         return latents + self.feed_forward(normed)

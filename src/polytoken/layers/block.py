@@ -1,24 +1,14 @@
 """The one Transformer block."""
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 from torch import Tensor, nn
 
 from polytoken.kernels import Plan, add_norm
-from polytoken.layers.attention import Bias, SelfAttention
-from polytoken.layers.cache import LayerCache
-from polytoken.layers.config import BackboneConfig
+from polytoken.layers.attention import Bias, CrossAttention, SelfAttention
+from polytoken.layers.cache import Context, LayerCache
+from polytoken.layers.config import ACTIVATIONS, BackboneConfig
 from polytoken.layers.dropout import Dropout
 from polytoken.layers.linear import Linear
-
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "swiglu": nn.functional.silu,
-    "gelu": nn.functional.gelu,
-    "gelu_tanh": partial(nn.functional.gelu, approximate="tanh"),
-    "relu": nn.functional.relu,
-}
 
 
 class AddNorm(nn.Module):
@@ -59,22 +49,32 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
-    """Attention and feed-forward, each after a norm. The last branch is left for the next norm to add."""
+    """Attention, in a decoder cross-attention, and feed-forward, each after a norm.
 
-    def __init__(self, config: BackboneConfig) -> None:
+    The last branch is left for the next norm to add.
+    """
+
+    def __init__(self, config: BackboneConfig, first: bool = False, crossing: bool = False) -> None:
         super().__init__()
-        self.attention_norm = AddNorm(config)
+        self.attention_norm = AddNorm(config) if config.input_norm or not first else None
         self.attention = SelfAttention(config)
+        self.cross_norm = AddNorm(config) if crossing else None
+        self.cross_attention = CrossAttention(config) if crossing else None
         self.feed_forward_norm = AddNorm(config)
         self.feed_forward = FeedForward(config)
         self.scales = nn.Parameter(torch.ones(2, config.width)) if config.layer_scale else None
         self.dropout = Dropout(config.dropout)
 
     def forward(
-        self, branch: Tensor, residual: Tensor | None, plan: Plan | LayerCache, turn: Tensor | None, bias: Bias
+        self, branch: Tensor, residual: Tensor | None, plan: Plan | LayerCache, turn: Tensor | None, own: Bias | Context
     ) -> tuple[Tensor, Tensor]:
-        x, residual = self.attention_norm(branch, residual)
-        x, residual = self.feed_forward_norm(self._finish(self.attention(x, plan, turn, bias), 0), residual)
+        """`own` is this layer's structural bias; or in a decoder, whose text has none, what it attends across to."""
+        x, residual = (branch, branch) if self.attention_norm is None else self.attention_norm(branch, residual)
+        branch = self._finish(self.attention(x, plan, turn, own if isinstance(own, Bias) else None), 0)
+        if self.cross_norm is not None and self.cross_attention is not None:
+            x, residual = self.cross_norm(branch, residual)
+            branch = self._finish(self.cross_attention(x, own), 0)
+        x, residual = self.feed_forward_norm(branch, residual)
         return self._finish(self.feed_forward(x), 1), residual
 
     def _finish(self, branch: Tensor, index: int) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from polytoken.kernels.transfer import upload
 
-POOLINGS = ("mean", "sum", "first")
+POOLINGS = ("mean", "sum", "first", "class")
 _TYPICAL_TOKENS = 16  # keeps a sum near the size of a mean
 
 
@@ -20,7 +20,7 @@ def run_sums(x: Tensor, lengths: np.ndarray) -> Tensor:
 
 def pool(tokens: Tensor, lengths: np.ndarray, pooling: str = "mean") -> Tensor:
     """[T, D] -> [B, D]. A sum suits quantities that grow with the sample, as most of a molecule's do."""
-    if pooling == "first":  # a class token
+    if pooling == "first":  # the tokenizer's own class token
         return tokens.index_select(0, upload(lengths.cumsum() - lengths, tokens.device))
     sums = run_sums(tokens, lengths)
     return sums / (_TYPICAL_TOKENS if pooling == "sum" else upload(lengths, tokens.device)[:, None])

@@ -14,17 +14,19 @@ from polytoken.encoders.grid import GridEncoder
 from polytoken.encoders.resampler import Resampler
 from polytoken.encoders.tables import TableEncoder
 from polytoken.kernels.transfer import upload
-from polytoken.layers.cache import KVCache, LayerCache
+from polytoken.layers.attention import plan_across
+from polytoken.layers.cache import Context, KVCache, LayerCache
 from polytoken.layers.config import BackboneConfig, get_preset
 from polytoken.layers.rope import rotation
-from polytoken.models.backbone import Backbone, locality
+from polytoken.models.backbone import Backbone, TextDecoder, locality
 from polytoken.models.heads import POOLINGS, SampleHead, pool
 from polytoken.models.planning import plan
-from polytoken.models.regrouping import coarsened, resampled
+from polytoken.models.regrouping import coarsened, resampled, with_class_tokens
 from polytoken.registry import Layout, Options, get_domain
 from polytoken.tokens import MAX_RELATIONS
 
 _WAVE_SIZE = 0.1  # as large as a new table's entries
+_OPTIONAL = {"shared_frame": False, "decoder_depth": 0, "input_norm": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,18 +41,29 @@ class ModelConfig:
     unit_length: bool = False  # of the pooled vectors
     untied: bool = False  # text's next token has a table of its own
     pretrained: Sequence[str] = ()  # the domains that the backbone learnt elsewhere
+    shared_frame: bool = False  # what a run gives to `pack`
 
     def __post_init__(self) -> None:
         if not self.layouts:
             raise ValueError("a model needs at least one domain")
         if self.pooling not in POOLINGS:
             raise ValueError(f"unknown pooling {self.pooling!r}; choose from {', '.join(POOLINGS)}")
+        if self.pooling == "class" and self.causal:
+            raise ValueError("a class token comes first, so in a causal model it would see nothing")
+        if self.backbone.decoder_depth and "text" not in self.layouts:
+            raise ValueError("a decoder writes text: add that domain, or set decoder_depth to 0")
         for domain, count in self.latents.items():
             if domain not in self.layouts or count < 1:
                 raise ValueError(f"latents must give some of {', '.join(self.layouts)} a count of at least 1")
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        """Leave out the optional parts that are not in use, so that a model's digests do not depend on them."""
+        stored = asdict(self)
+        for fields in (stored, stored["backbone"]):
+            for name, unused in _OPTIONAL.items():
+                if fields.get(name) == unused:
+                    del fields[name]
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "ModelConfig":
@@ -91,6 +104,8 @@ class Model(nn.Module):
         rows = config.layouts["text"].id_sizes[0] if config.untied else 0
         self.output_table = nn.Parameter(torch.zeros(rows, shape.width)) if rows else None
         self.heads = nn.ModuleList(SampleHead(shape.width, size) for size in config.outputs.values())
+        self.class_token = nn.Parameter(torch.randn(1, shape.width) * 0.1) if config.pooling == "class" else None
+        self.decoder = TextDecoder(shape) if shape.decoder_depth else None
         self.padded_size: Callable[[int], int] | None = None  # rounds the token count up, for compiled blocks
 
     @property
@@ -102,13 +117,31 @@ class Model(nn.Module):
         if not isinstance(batch, Batch):
             raise ValueError(f"a model reads a Batch, not a {type(batch).__name__}: call pack([tokens]) first")
         x, structure, source = self._encode(batch)
-        tokens = self._read(x, structure, cache)
-        pooled = pool(tokens, structure.sample_lengths, self.config.pooling)
+        if self.class_token is None:
+            tokens = self._read(x, structure, cache)
+            pooled = pool(tokens, structure.sample_lengths, self.config.pooling)
+        else:
+            longer, rows = with_class_tokens(structure)
+            read = self._read(torch.cat([self.class_token, x]).index_select(0, upload(rows + 1, self.device)), longer)
+            tokens, pooled = (
+                read.index_select(0, upload(np.flatnonzero(i), self.device)) for i in (rows >= 0, rows < 0)
+            )
         answers = {name: head(pooled) for name, head in zip(self.config.outputs, self.heads, strict=True)}
         pooled = nn.functional.normalize(pooled) if self.config.unit_length else pooled
         return Output(tokens, pooled, answers, torch.from_numpy(source), torch.from_numpy(structure.sample_lengths))
 
-    def decode(self, domain: str, ids: Tensor, positions: Tensor, layers: list[LayerCache]) -> Tensor:
+    def write(self, answers: Batch, read: Output) -> Tensor:
+        """Pass one text a sample through the decoder, each token seeing those before it and all of `read`: [T, D]."""
+        if self.decoder is None or answers.structure.domains != ("text",) * len(read.lengths):
+            raise ValueError("write needs a model with a decoder, and one text for each sample that was read")
+        x, structure, _ = self._encode(answers)
+        own, positions = plan(structure, self.config.layouts, True, self.device)
+        across = plan_across(structure.lengths, read.lengths.numpy(), self.device)
+        return self.decoder.mix(x, own, positions, self.decoder.contexts(read.tokens, across))
+
+    def decode(
+        self, domain: str, ids: Tensor, positions: Tensor, layers: list[LayerCache], contexts: Sequence[Context] = ()
+    ) -> Tensor:
         """Read one more id of each cached sample: [B] -> [B, D]. Nothing here waits for the device."""
         content = Content(
             ids=ids[:, None],
@@ -118,13 +151,15 @@ class Model(nn.Module):
             host_positions=None,
             id_bounds=(0, ()),
         )
-        tables = self.relation_bias[0][:, None]  # ordered ids have no relations, so it is not read
         places = positions[:, None].expand(-1, 3)
-        return self.backbone(self._with_waves(self._encoder(domain)(content), domain, places), layers, places, tables)
+        x = self._with_waves(self._encoder(domain)(content), domain, places)
+        if self.decoder is not None:
+            return self.decoder.mix(x, layers, places, contexts)
+        return self.backbone(x, layers, places, self.relation_bias[0][:, None])  # ordered ids read no relation
 
     def core_weights(self, domains: Collection[str]) -> list[nn.Parameter]:
         """Return the weights of the blocks, and of reading and writing `domains`."""
-        modules = [self.backbone.blocks, self.backbone.norm, *(self._encoder(domain) for domain in domains)]
+        modules = [*self.backbone.children(), *(self._encoder(domain) for domain in domains)]
         own = [self.output_table] if self.output_table is not None and "text" in domains else []
         return [weight for module in modules for weight in module.parameters()] + own
 
@@ -162,23 +197,23 @@ class Model(nn.Module):
             members = np.array([name == domain for name in before.domains])
             hidden = None if batch.hidden is None else upload(batch.hidden[before.per_token(members)], self.device)
             x = self._embed(encoder, content.to(self.device), hidden)
-            if not self.config.backbone.rope:
-                x = self._with_waves(x, domain, upload(before.positions[before.per_token(members)], self.device))
+            positions = before.positions[before.per_token(members)]
+            x = self._with_waves(x, domain, positions)
             if domain in resamplers:
-                positions = upload(before.positions[before.per_token(members)], self.device)
-                x = resamplers[domain](x, before.lengths[members], positions)
+                x = resamplers[domain](x, before.lengths[members], upload(positions, self.device))
             parts.append(x)
             rows.append(np.flatnonzero(structure.per_token(members)))
         if len(parts) == 1:
             return parts[0], structure, source
         return torch.cat(parts).index_select(0, upload(np.concatenate(rows).argsort(), self.device)), structure, source
 
-    def _with_waves(self, x: Tensor, domain: str, positions: Tensor) -> Tensor:
+    def _with_waves(self, x: Tensor, domain: str, positions: Tensor | np.ndarray) -> Tensor:
         """Add sinusoids of `positions` [n, 3], where neither RoPE nor a learned table tells the tokens' order."""
         layout, shape = self.config.layouts[domain], self.config.backbone
-        if shape.rope or layout.places or not layout.axes:
-            return x
-        return x + _WAVE_SIZE * rotation(positions, shape.width, shape.rope_base).flatten(1)
+        if not (shape.rope or layout.places) and layout.axes:
+            places = positions if isinstance(positions, Tensor) else upload(positions, self.device)
+            x = x + _WAVE_SIZE * rotation(places, shape.width, shape.rope_base).flatten(1)
+        return x if shape.input_norm else x / _WAVE_SIZE  # with no norm to do it, bring the input to unit size
 
     def _embed(self, encoder: nn.Module, content: Content, hidden: Tensor | None) -> Tensor:
         if hidden is None:
@@ -241,7 +276,7 @@ def create_model(
     *,
     outputs: Mapping[str, int] | None = None,
     latents: Mapping[str, int] | None = None,
-    pooling: str = "mean",
+    pooling: str | None = None,
     causal: bool = False,
     bias: bool = True,
     **backbone: Any,
@@ -254,12 +289,13 @@ def create_model(
     if isinstance(domains, str):
         domains = [domains]
     options = domains if isinstance(domains, Mapping) else {name: {} for name in domains}
+    shape = get_preset(preset)
     config = ModelConfig(
-        backbone=replace(get_preset(preset), **backbone),
+        backbone=replace(shape, **{"decoder_depth": shape.decoder_depth * ("text" in options), **backbone}),
         layouts={name: get_domain(name).layout(chosen) for name, chosen in options.items()},
         outputs=dict(outputs or {}),
         latents=dict(latents or {}),
-        pooling=pooling,
+        pooling=pooling or ("class" if preset == "classic" and outputs else "mean"),
         causal=causal,
         bias=bias,
     )

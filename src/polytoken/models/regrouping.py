@@ -1,4 +1,4 @@
-"""The structure of a batch after its token count changes: by the resampler, or by pooling a large scene."""
+"""The structure of a batch after its token count changes: by the resampler, a class token, or pooling a large scene."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,15 +30,34 @@ def resampled(structure: Structure, latents: Mapping[str, int]) -> tuple[Structu
         new_row[kept_before] = np.flatnonzero(kept_after)
         kept_edges = kept_before[edges[0]]
         edges, relations = new_row[edges[:, kept_edges]], relations[kept_edges]
+    frames = np.where(replaced, -1, s.frames)
     return replace(
         s,
         lengths=lengths,
-        frames=np.where(replaced, -1, s.frames),
+        frames=frames,
         positions=s.positions[source] * kept_after[:, None],
-        coords=None if s.coords is None else s.coords[source],
+        coords=None if s.coords is None or frames.max() < 0 else s.coords[source],
         edges=edges,
         relations=relations,
     ), source
+
+
+def with_class_tokens(structure: Structure) -> tuple[Structure, np.ndarray]:
+    """Put a set of one unplaced token before each sample. Also returns the old row of each new one, -1 for those."""
+    s = structure
+    sets = np.flatnonzero(np.diff(s.samples, prepend=-1))
+    rows = s.starts[sets]
+    return Structure(
+        domains=tuple(np.insert(s.domains, sets, np.take(s.domains, sets)).tolist()),
+        lengths=np.insert(s.lengths, sets, 1),
+        samples=np.insert(s.samples, sets, s.samples[sets]),
+        frames=np.insert(np.where(s.frames < 0, -1, s.frames + s.samples + 1), sets, -1),
+        units=np.insert(s.units, sets, np.nan),
+        positions=np.insert(s.positions, rows, 0, axis=0),
+        coords=None if s.coords is None else np.insert(s.coords, rows, 0, axis=0),
+        edges=None if s.edges is None else s.edges + rows.searchsorted(s.edges, "right").astype(s.edges.dtype),
+        relations=s.relations,
+    ), np.insert(np.arange(s.ends[-1]), rows, -1)
 
 
 def coarsened(structure: Structure, layouts: Mapping[str, Layout]) -> tuple[Structure, np.ndarray, np.ndarray] | None:

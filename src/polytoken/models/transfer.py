@@ -31,6 +31,14 @@ def transfer(source: Model, model: Model, head_scope: str | None = None, anew: C
                 new.append(domain)
         if model.output_table is not None and source.output_table is not None:
             model.output_table.copy_(source.output_table)
+        if model.class_token is not None and source.class_token is not None:
+            model.class_token.copy_(source.class_token)
+        if model.decoder is not None and source.decoder is not None:
+            model.decoder.load_state_dict(source.decoder.state_dict())
+        resamplers = dict(zip(source.config.latents, source.resamplers, strict=True))
+        for domain, resampler in zip(model.config.latents, model.resamplers, strict=True):
+            if domain in resamplers:
+                _copy_what_fits(resamplers[domain], resampler)
         if head_scope is not None:
             for name in model.config.outputs:
                 scoped = head_scope + name

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from polytoken.batch import Batch
 from polytoken.kernels import add_norm, attention
 from polytoken.kernels.cross_entropy import linear_cross_entropy
-from polytoken.layers.block import ACTIVATIONS
+from polytoken.layers.config import ACTIVATIONS
 from polytoken.layers.rope import rotate, rotation
 from polytoken.models.model import Model
 from polytoken.models.planning import key_ranges, plan

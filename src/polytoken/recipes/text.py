@@ -45,9 +45,13 @@ def _vocabulary(inputs: Sequence[Any], options: Options) -> Options:
     return vocabulary_option(options, read, inputs)
 
 
+def _crop_and_split(tokens: TokenSet, rng: np.random.Generator, options: Options) -> TokenSet:
+    return _split_tokens(crop(tokens, _LONGEST, rng), rng, options)
+
+
 def _split_tokens(tokens: TokenSet, rng: np.random.Generator, options: Options) -> TokenSet:
     """Undo some merges, so that the model can also read a word in the pieces of a typing error or a rare form."""
-    tokens, halves = crop(tokens, _LONGEST, rng), load_vocabulary(options["vocab"]).halves
+    halves = load_vocabulary(options["vocab"]).halves
     ids, origins = [], []
     for origin, id in enumerate(np.asarray(tokens.ids)[:, 0].tolist()):
         waiting = [id]
@@ -69,7 +73,7 @@ def _split_tokens(tokens: TokenSet, rng: np.random.Generator, options: Options) 
 
 RECIPE = Recipe(
     learn_options=_vocabulary,
-    augment=_split_tokens,
+    augment=_crop_and_split,
     window=_LONGEST // 2,
     size={"depth": 2, "hidden": 256},
     backbone={"dropout": 0.1},
@@ -85,4 +89,12 @@ NEXT_TOKEN_RECIPE = Recipe(
     schedule=Schedule(
         token_budget=2_500_000, most_epochs=30, batch_size=256, batch_tokens=2048, learning_rate=8e-3, weight_decay=0.3
     ),
+)
+
+SEQ2SEQ_RECIPE = Recipe(
+    learn_options=_vocabulary,
+    augment=_split_tokens,
+    size={"depth": 2, "hidden": 256},
+    backbone={"dropout": 0.1},
+    schedule=Schedule(token_budget=6_000_000, most_epochs=40, batch_size=128, batch_tokens=4096, learning_rate=6e-3),
 )

@@ -10,7 +10,7 @@ import numpy as np
 
 from polytoken.datasets.cache import cached_rows
 from polytoken.datasets.corpus import Documents, character_counts, passages
-from polytoken.datasets.examples import Example, Reader
+from polytoken.datasets.examples import Example, Input, Reader
 from polytoken.datasets.lazy import Lazy
 from polytoken.datasets.public import open_public, public_name
 from polytoken.datasets.tables import TABLE_SUFFIXES, Table
@@ -18,24 +18,26 @@ from polytoken.datasets.targets import UNSEEN_CLASS, Target, TargetColumn, rerea
 from polytoken.files import as_path, suffix
 from polytoken.models.model import Model
 from polytoken.progress import Reporter
-from polytoken.run.labelling import with_tallies, without_targets
+from polytoken.run.labelling import example_maker, usable_rows
 from polytoken.run.queries import open_query
 from polytoken.run.skips import report_skips
 from polytoken.run.sources import Source, open_source
 from polytoken.run.splitting import given_splits
-from polytoken.training.objectives import NextToken, Supervised
+from polytoken.training.objectives import NextToken, Objective, Seq2Seq
 
 
-def evaluate_labelled(
+def evaluate_rows(
     models: Sequence[Model],
     reader: Reader,
-    targets: Sequence[Target],
+    objective: Objective,
     data: Any,
     split_column: str | None,
     workers: int | None,
     reporter: Reporter,
 ) -> dict[str, Any]:
-    names = [target.name for target in targets]
+    targets, kind = objective.targets, objective.kind
+    answers = [Input(objective.answer.name, "text", files=False)] if isinstance(objective, Seq2Seq) else []
+    names = [target.name for target in targets] + [spec.column for spec in answers]
     if name := public_name(data):
         data = open_public(name).data
     if isinstance(data, str | os.PathLike) and as_path(data).is_dir() and len(reader.inputs) == 1:
@@ -43,23 +45,20 @@ def evaluate_labelled(
     else:
         source = _open_table(reader, data, split_column)
     source = _test_rows(source)
-    table, reader = source.table, replace(reader, inputs=source.inputs)
+    table, reader = source.table, replace(reader, inputs=(*answers, *source.inputs))
     columns = [reread_target(table, target) for target in targets]
     samples: Sequence[Any] = cached_rows(
         None,
         lambda: reporter.track(reader.read(table, workers), "Reading", len(table)),
         sources=any(target.per_token for target in targets),
     )
-    unread = {row: sample for row, sample in enumerate(samples) if isinstance(sample, str)}
-    columns = with_tallies(source, columns, samples)
-    causes = without_targets(table, columns) | unread
-    report_skips(table, causes, len(causes) < len(table), len(unread))
+    columns, causes = usable_rows(source, columns, samples, np.ones(len(table), bool))
     values = [target.encode(column.labels) for target, column in zip(targets, columns, strict=True)]
     for found in zip(targets, columns, values, strict=True):
         _warn_of_unseen(table, *found)
     rows = [row for row in range(len(table)) if row not in causes]
-    examples = Lazy(lambda row: Example(samples[row], [column[row] for column in values]), rows)
-    return {"scores": Supervised(targets).score(models, examples), "examples": len(rows), "skipped": len(causes)}
+    examples = Lazy(example_maker(kind, reader, samples, values), rows)
+    return {"scores": objective.final_score(models, examples), "examples": len(rows), "skipped": len(causes)}
 
 
 def _warn_of_unseen(table: Table, target: Target, column: TargetColumn, values: Sequence[Any]) -> None:

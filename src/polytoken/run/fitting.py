@@ -52,7 +52,8 @@ def fit(
         domain: For a folder, a file of molecules or text, or a data set of pairs, its domain.
         target: The column or columns to predict.
         task: "classification", "regression", "multilabel" or "tokens", in place of what the target suggests.
-        objective: "supervised"; "masked" to pretrain without labels; or "next" to learn to continue text.
+        objective: "supervised"; "masked" to pretrain without labels; "next" to learn to continue text; "seq2seq" to
+            write the target's text; or "contrastive" to align two inputs.
         split: "random", "stratified" or "scaffold", in place of the recipe's way to draw held-out rows.
         split_column: The column that says train, valid or test. Without one, the rows are split here.
         group_column: A column, such as a patient's id, whose equal values stay on one side of that split.
@@ -60,7 +61,7 @@ def fit(
         overwrite: Replace a run that is already in `out`.
         resume: Continue the run in `out`, which must have the same data and settings.
         init: A run, or what `load` takes, whose weights and tokenizer options to start from.
-        preset: "tiny", "small" or "base". By default the recipe's own size, which suits a CPU.
+        preset: "tiny", "small", "base" or "classic". By default the recipe's own size, which suits a CPU.
         device: By default a CUDA device if there is one.
         workers: The processes that tokenize. By default one, or all cores if the job proves long.
         quiet: Print nothing.
@@ -116,13 +117,16 @@ def fit_requests(
     team = join_team(on)
     destination = Destination(None if out is None else as_path(out), tuple(requests), overwrite, resume, team)
     requests = team.in_turn(lambda: {name: request.resolved() for name, request in requests.items()})
+    wanted, objectives = [r.recipes() for r in requests.values()], {r.objective for r in requests.values()}
     recipes: dict[str, Recipe] = {}
-    for request in requests.values():
-        recipes |= {domain: recipe for domain, recipe in request.recipes().items() if domain not in recipes}
-    if sum("number" in request.recipes() for request in requests.values()) > 1:
+    for own in wanted:
+        recipes |= {domain: recipe for domain, recipe in own.items() if domain not in recipes}
+    if "seq2seq" in objectives and len(requests) > 1:
+        raise ValueError("objective 'seq2seq' cannot share a backbone with other data sets; start from their run")
+    if sum("number" in own for own in wanted) > 1:
         raise ValueError("only one of several data sets may have columns of numbers, since they share an encoder")
     init, preset = changes.pop("init", None), checked("preset", changes.pop("preset", None), str | None)
     start = init if init is None or isinstance(init, Run) else load(init, device="cpu")
-    chosen = resolve_settings(recipes, preset, changes, start)
+    chosen = resolve_settings(recipes, preset, changes, start, objectives)
     choose_precision(chosen.schedule.precision, on)
     return train_runs(requests, chosen, destination, on, workers, Reporter(quiet or not team.leads))

@@ -1,17 +1,35 @@
 """From prompts to continuations, as text."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from polytoken.models.generation import Sampling, continue_ids
+from polytoken.models.generation import Prompt, Sampling, continue_ids, prompts_at_once, search_ids
 from polytoken.models.model import Model
-from polytoken.registry import Options
+from polytoken.run.arguments import checked, texts
 from polytoken.tokenizers.text import Vocabulary
 
-_PROMPTS_AT_ONCE, _CACHE_BYTES = 64, 2**31
+_TEMPERATURE, _MOST_BEAMS = 0.8, 64
+
+
+class Sourced(NamedTuple):
+    """A continuation, and what a memory put into its prompt."""
+
+    text: str
+    sources: list[Any]  # the memory's hits, best first
+
+
+class VerificationError(ValueError):
+    """No attempt passed the check. `results` has each prompt's text that did pass, or None."""
+
+    def __init__(self, message: str, results: Sequence[str | None] = ()) -> None:
+        super().__init__(message)
+        self.results = list(results)
 
 
 class Continuation:
@@ -36,40 +54,108 @@ class Continuation:
         return text[:cut]
 
 
-def prompt_ids(prompts: Sequence[str], options: Options, context: int) -> list[list[int]]:
-    vocabulary, found = options["vocab"], []
-    for index, prompt in enumerate(prompts):
-        ids = vocabulary.encode(prompt).tolist()
-        # Our own models always trained after the start mark; a pretrained one may never have had it.
-        marks = [vocabulary.start] * (not ids or vocabulary.controls is None or options["marks"] != "none")
-        if len(marks + ids) > context:
-            which = f"prompt {index}" if len(prompts) > 1 else "the prompt"
-            raise ValueError(f"{which} has {len(ids):,} tokens; this run reads at most {context - len(marks):,}")
-        found.append(marks + ids)
-    return found
+@dataclass(frozen=True, kw_only=True)
+class Writer:
+    model: Model
+    vocabulary: Vocabulary
+    count: int  # the most new tokens
+    context: int | None  # past it, a text goes on from its later half
+    sampling: Sampling
+    beams: int
+    stops: Sequence[str]
+    seeds: Iterator[int]  # one for each text that is drawn
+
+    def pieces(self, prompts: Sequence[Prompt]) -> Iterator[tuple[int, str]]:
+        """Yield each prompt's index with each new piece of its continuation."""
+        longest = max((prompt.rows(self.model) for prompt in prompts), default=1) + self.count
+        size = max(prompts_at_once(self.model, min(self.context or longest, longest)) // self.beams, 1)
+        for first in range(0, len(prompts), size):
+            some = prompts[first : first + size]
+            texts, steps = [Continuation(self.vocabulary, self.stops) for _ in some], self._steps(some)
+            while not all(text.done for text in texts):
+                ids: Sequence[int | None] = next(steps, ()) or [None] * len(texts)
+                for index, (text, id) in enumerate(zip(texts, ids, strict=True), first):
+                    if piece := text.add(id):
+                        yield index, piece
+
+    def texts(self, prompts: Sequence[Prompt]) -> list[str]:
+        found = [""] * len(prompts)
+        for index, piece in self.pieces(prompts):
+            found[index] += piece
+        return found
+
+    def checked_texts(self, prompts: Sequence[Prompt], passes: Callable[[int, str], bool], attempts: int) -> list[Any]:
+        """Return each prompt's first text that `passes`, which takes the prompt's index too."""
+        attempts = checked("attempts", attempts, int, 1)
+        attempts = attempts if self.sampling.temperature else 1  # a search would repeat itself
+        found: list[str | None] = [None] * len(prompts)
+        tried, last = 0, ""
+        while None in found and tried < attempts:
+            # Rounds double, since a batch costs little more than one text.
+            round = min(max(tried, 1), attempts - tried)
+            owners = [index for index, text in enumerate(found) if text is None for _ in range(round)]
+            for index, text in zip(owners, self.texts([prompts[index] for index in owners]), strict=True):
+                if found[index] is None:
+                    found[index], last = (text, last) if passes(index, text) else (None, text)
+            tried += round
+        if None in found:
+            which = f" for {found.count(None)} of {len(found)} prompts" * (len(found) > 1)
+            how = f"none of {tried} attempts" if tried > 1 else "no attempt"
+            raise VerificationError(f"{how} passed the check{which}; the last was {last!r:.200}", found)
+        return found
+
+    def _steps(self, prompts: Sequence[Prompt]) -> Iterator[Sequence[int | None]]:
+        model, vocabulary = self.model.eval(), self.vocabulary
+        if self.beams > 1:
+            if self.context and max(prompt.rows(model) for prompt in prompts) + self.count > self.context:
+                raise ValueError(f"with beams, the prompt and max_new_tokens must fit in {self.context:,} tokens")
+            return zip_longest(
+                *search_ids(model, prompts, self.count, self.beams, vocabulary.ends, vocabulary.unwritten)
+            )
+        generators = [torch.Generator().manual_seed(next(self.seeds)) for _ in prompts]
+        return continue_ids(model, "text", prompts, self.count, self.context, self.sampling, generators)
 
 
-def pieces_of_text(
+def create_writer(
     model: Model,
     vocabulary: Vocabulary,
-    prompts: Sequence[Sequence[int]],
+    context: int | None,
+    *,
     count: int,
-    context: int,
-    sampling: Sampling,
-    stops: Sequence[str],
+    temperature: float | None,
+    top_k: int | None,
+    top_p: float,
+    beams: int | None,
+    stop: str | Sequence[str] | None,
     seed: int | None,
-) -> Iterator[tuple[int, str]]:
-    """Yield each prompt's index with each new piece of its continuation."""
-    seeds = np.random.SeedSequence(seed).generate_state(len(prompts), np.uint64).tolist()
-    shape, longest = model.config.backbone, min(context, max(map(len, prompts), default=1) + count)
-    each = 8 * shape.depth * shape.key_heads * shape.head_width * longest
-    size = min(max(_CACHE_BYTES // each, 1), _PROMPTS_AT_ONCE)
-    for first in range(0, len(prompts), size):
-        generators = [torch.Generator().manual_seed(own) for own in seeds[first : first + size]]
-        texts = [Continuation(vocabulary, stops) for _ in generators]
-        steps = continue_ids(model, "text", prompts[first : first + size], count, context, sampling, generators)
-        while not all(text.done for text in texts):
-            ids: Sequence[int | None] = next(steps, ()) or [None] * len(texts)
-            for index, (text, id) in enumerate(zip(texts, ids, strict=True), first):
-                if piece := text.add(id):
-                    yield index, piece
+) -> Writer:
+    """Check the arguments of `Run.generate`."""
+    beams = checked("beams", 1 if beams is None else beams, int, 1, _MOST_BEAMS)
+    if beams > 1 and (temperature or top_k is not None or top_p != 1):
+        raise ValueError("beams search for the likeliest text, so they take no temperature, top_k or top_p")
+    if "" in (stops := texts("stop", () if stop is None else stop)):
+        raise ValueError("a stop string cannot be empty")
+    sampling = Sampling(
+        temperature=checked("temperature", _TEMPERATURE * (beams == 1) if temperature is None else temperature, float),
+        top_k=checked("top_k", top_k, int | None),
+        top_p=checked("top_p", top_p, float),
+        banned=vocabulary.unwritten,
+    )
+    return Writer(
+        model=model,
+        vocabulary=vocabulary,
+        count=checked("max_new_tokens", count, int),
+        context=context,
+        sampling=sampling,
+        beams=beams,
+        stops=stops,
+        seeds=_seeds(np.random.SeedSequence(checked("seed", seed, int | None))),
+    )
+
+
+def _seeds(sequence: np.random.SeedSequence) -> Iterator[int]:
+    given = 0
+    while True:  # a longer state begins with the shorter one
+        state = sequence.generate_state(2 * given + 64, np.uint64).tolist()
+        yield from state[given:]
+        given = len(state)

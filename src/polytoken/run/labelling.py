@@ -1,21 +1,24 @@
 """A source's target columns, read beside its inputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from polytoken.datasets.examples import Field, fields_of
+from polytoken.datasets.examples import Example, Field, Reader, fields_of
 from polytoken.datasets.store import Row
 from polytoken.datasets.tables.table import Table, is_empty
 from polytoken.datasets.targets import TargetColumn, read_target
 from polytoken.datasets.token_labels import tally
 from polytoken.files import describe
 from polytoken.registry import Options, get_domain, tokenize
+from polytoken.run.skips import report_skips
 from polytoken.run.sources import Source
 from polytoken.tokens import TokenSet
+from polytoken.training.objectives.contrastive import pair
+from polytoken.training.objectives.seq2seq import answered
 
 _ADVICE = {"molecule": "; hydrogens count only with hydrogens=True"}
 
@@ -40,7 +43,30 @@ def element_owners(x: Any, tokens: TokenSet) -> np.ndarray:
     return np.asarray(get_domain(tokens.domain).elements(x, tokens))
 
 
-def with_tallies(source: Source, columns: Sequence[TargetColumn], samples: Sequence[Row]) -> list[TargetColumn]:
+def usable_rows(
+    source: Source, columns: Sequence[TargetColumn], samples: Sequence[Row], needed: np.ndarray
+) -> tuple[list[TargetColumn], dict[int, str]]:
+    """Return the columns beside tokens, and the cause for each row that is skipped. One `needed` row must be left."""
+    unread = {row: sample for row, sample in enumerate(samples) if isinstance(sample, str)}
+    columns = _with_tallies(source, columns, samples)
+    causes = without_targets(source.table, columns) | unread
+    report_skips(source.table, causes, bool(np.delete(needed, list(causes)).any()), len(unread))
+    return columns, causes
+
+
+def example_maker(
+    objective: str, reader: Reader, samples: Sequence[Any], values: Sequence[Sequence[Any]]
+) -> Callable[[int], Example]:
+    """Return what makes a row's example from its token sets and each target's encoded values."""
+    if objective == "contrastive":
+        return lambda row: pair(samples[row])
+    if objective == "seq2seq":
+        text = reader.options["text"]
+        return lambda row: answered(samples[row], text["marks"], text["vocab"])
+    return lambda row: Example(samples[row], [column[row] for column in values])
+
+
+def _with_tallies(source: Source, columns: Sequence[TargetColumn], samples: Sequence[Row]) -> list[TargetColumn]:
     """Replace each cell of labels for elements by its `Tally`, now that the inputs have tokens."""
     wanted = [replace(c, labels=[None] * len(c.labels), errors={}) if c.per_token else c for c in columns]
     pairs = [(old, new) for old, new in zip(columns, wanted, strict=True) if old.per_token]

@@ -9,21 +9,21 @@ from typing import Any, Protocol
 import numpy as np
 
 from polytoken.datasets.cache import cached_rows
-from polytoken.datasets.examples import Example, Reader, fields_of
+from polytoken.datasets.examples import Example, Input, Reader, fields_of
 from polytoken.datasets.lazy import Lazy
 from polytoken.datasets.references import with_references
 from polytoken.datasets.splits import SPLITS
 from polytoken.datasets.store import Row
 from polytoken.datasets.targets import Target, TargetColumn
 from polytoken.progress import Reporter
-from polytoken.registry import Layout, Options, get_domain
-from polytoken.run.labelling import read_targets, with_tallies, without_targets
+from polytoken.registry import Options, get_domain
+from polytoken.run.labelling import example_maker, read_targets, usable_rows, without_targets
 from polytoken.run.settings import Settings
-from polytoken.run.skips import report_skips
 from polytoken.run.sources import Source
 from polytoken.run.splitting import complete_splits, given_splits
 from polytoken.training.loop import Job
-from polytoken.training.objectives import Masked, Objective, Supervised
+from polytoken.training.objectives import Contrastive, Masked, Objective, Seq2Seq, Supervised
+from polytoken.training.objectives.seq2seq import Answer
 
 _VALUE_STRATA = 10
 
@@ -38,16 +38,9 @@ class Prepared:
     rows: dict[str, list[int]]  # by split, counted from 0
     skipped: list[int]  # rows only: a cause quotes the user's paths and cells, and a run may be shared
 
-    @property
-    def targets(self) -> tuple[Target, ...]:
-        return tuple(self.objective.targets) if isinstance(self.objective, Supervised) else ()
-
-    def scoped(self, scope: str) -> Objective:
-        return replace(self.objective, scope=scope) if isinstance(self.objective, Supervised) else self.objective
-
     def job(self, scope: str = "") -> Job:
         train, valid = self.examples["train"], self.examples["valid"]
-        return Job(objective=self.scoped(scope), train=train, valid=valid, augment=self.augment, scope=scope)
+        return Job(objective=self.objective.scoped(scope), train=train, valid=valid, augment=self.augment, scope=scope)
 
 
 class Divided(Protocol):
@@ -59,13 +52,17 @@ class Divided(Protocol):
 
 
 class DividedRows:
-    """With no target, the rows are for masked pretraining."""
+    """Each row is an example. A text to write is read as one more input, before the others."""
 
-    def __init__(self, source: Source, settings: Settings, task: str | None, reporter: Reporter) -> None:
-        self.source, self.settings, self.reporter = source, settings, reporter
-        self.fields, given = fields_of(source.table, source.inputs), given_splits(source)
-        self.recipe = settings.recipes[self.fields[0].domain]
-        self.columns = read_targets(source, task, given != "test", settings.options)
+    def __init__(
+        self, source: Source, settings: Settings, task: str | None, objective: str, reporter: Reporter
+    ) -> None:
+        self.source, self.settings, self.kind, self.reporter = source, settings, objective, reporter
+        answers = [Input(name, "text", files=False) for name in source.targets if objective == "seq2seq"]
+        self.inputs, given = (*answers, *source.inputs), given_splits(source)
+        self.fields = fields_of(source.table, self.inputs)
+        self.recipe = settings.recipes[self.fields[len(answers)].domain]
+        self.columns = [] if answers else read_targets(source, task, given != "test", settings.options)
         given[list(without_targets(source.table, self.columns))] = ""
         strata = _strata(self.columns[0], source.split) if self.columns else [None] * len(given)
         self.splits = complete_splits(source, self.recipe, settings.schedule.seed, given, strata, reporter)
@@ -77,16 +74,13 @@ class DividedRows:
 
     def prepare(self, options: Mapping[str, Options], workers: int | None) -> Prepared:
         source, splits = self.source, self.splits.copy()
-        reader = Reader(source.inputs, {found.domain: options[found.domain] for found in self.fields})
+        reader = Reader(self.inputs, {found.domain: options[found.domain] for found in self.fields})
         stored = self._tokenize(reader, workers)
         reader = reader.fitted(Lazy(stored.__getitem__, rows_by_split(splits)["train"]))
         samples: Sequence[Any] = Lazy(reader.conform, stored)
         samples = list(samples) if isinstance(stored, list) else samples
-        unread = {row: sample for row, sample in enumerate(samples) if isinstance(sample, str)}
-        columns = with_tallies(source, self.columns, samples)
-        causes = without_targets(source.table, columns) | unread
+        columns, causes = usable_rows(source, self.columns, samples, splits == "train")
         splits[list(causes)] = ""
-        report_skips(source.table, causes, "train" in splits, len(unread))
 
         rows = rows_by_split(splits)
         targets = [column.fit(rows["train"], self.recipe.balance) for column in columns]
@@ -96,21 +90,27 @@ class DividedRows:
             trained = ([column[row] for row in rows["train"]] for column in values)
             targets = [with_references(target, sets, known) for target, known in zip(targets, trained, strict=True)]
 
-        def example(row: int) -> Example:
-            return Example(samples[row], [column[row] for column in values])
-
+        example = example_maker(self.kind, reader, samples, values)
+        examples: dict[str, Sequence[Example]] = {name: Lazy(example, chosen) for name, chosen in rows.items()}
         return Prepared(
             source=source,
-            reader=reader,
-            objective=self._objective(targets, self.settings.layouts(reader)),
-            examples={name: Lazy(example, chosen) for name, chosen in rows.items()},
+            reader=replace(reader, inputs=source.inputs),
+            objective=self._objective(targets, reader, examples["train"]),
+            examples=examples,
             augment=partial(self.settings.augment, reader.options, [target.per_token for target in targets]),
             rows=rows,
             skipped=sorted(causes),
         )
 
-    def _objective(self, targets: Sequence[Target], layouts: Mapping[str, Layout]) -> Objective:
-        if not targets:
+    def _objective(self, targets: Sequence[Target], reader: Reader, train: Sequence[Example]) -> Objective:
+        if self.kind == "contrastive":
+            return Contrastive([spec.column for spec in self.inputs])
+        if self.kind == "seq2seq":
+            options, longest = reader.options["text"], max(np.size(example.answer) for example in train)
+            answer = Answer(self.inputs[0].column, min(longest * 3 // 2, options["limit"] or 2 * longest))
+            return Seq2Seq(answer, options["vocab"], self.settings.backbone.decoder_depth > 0)
+        layouts = self.settings.layouts(reader)
+        if self.kind == "masked":
             return Masked(layouts)
         first, weight = self.fields[0].domain, self.recipe.masked_weight * self.settings.augmenting
         masked = Masked({first: layouts[first]}, alone=False) if weight else None

@@ -6,12 +6,12 @@ from typing import Any
 
 from polytoken.datasets.public import open_public, public_name
 from polytoken.recipes import Recipe, get_recipe
-from polytoken.recipes.text import NEXT_TOKEN_RECIPE
+from polytoken.recipes.text import NEXT_TOKEN_RECIPE, SEQ2SEQ_RECIPE
 from polytoken.registry import get_domain
 from polytoken.run.arguments import texts
 from polytoken.run.sources import Source, open_source
 
-OBJECTIVES = ("supervised", "masked", "next")
+OBJECTIVES = ("supervised", "masked", "next", "seq2seq", "contrastive")
 _SPLIT_KINDS = ("random", "stratified", "scaffold")
 
 
@@ -68,9 +68,14 @@ class Request:
             raise ValueError(
                 "objective 'next' takes one text input, which may be code or SMILES, and no target or task"
             )
-        if self.objective == "masked" and (self.targets or self.task):
-            raise ValueError("objective 'masked' learns from the inputs alone, and takes no target or task")
-        return {"text": NEXT_TOKEN_RECIPE} if self.objective == "next" else {d: get_recipe(d) for d in domains}
+        if self.objective in ("masked", "contrastive") and (self.targets or self.task):
+            raise ValueError(f"objective {self.objective!r} learns from the inputs alone, and takes no target or task")
+        if self.objective == "contrastive" and (len(domains) != 2 or "number" in domains):
+            raise ValueError("objective 'contrastive' takes a table with two inputs, and neither may be a number")
+        if self.objective == "seq2seq" and (len(self.targets) > 1 or self.task):
+            raise ValueError("objective 'seq2seq' takes one target, the text to write, and no task")
+        text = {"next": NEXT_TOKEN_RECIPE, "seq2seq": SEQ2SEQ_RECIPE}.get(self.objective)
+        return {domain: get_recipe(domain) for domain in domains} | ({"text": text} if text else {})
 
     def open(self) -> Source:
         source = open_source(
@@ -80,6 +85,6 @@ class Request:
             targets=self.targets,
             split_column=self.split_column,
             group_column=self.group_column,
-            labelled=self.objective == "supervised",
+            labelled=self.objective in ("supervised", "seq2seq"),
         )
         return replace(source, split=self.split)

@@ -2,34 +2,39 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from polytoken.datasets.examples import Example, Reader, fields_of
+from polytoken.datasets.examples import Example, Input, Reader, fields_of
 from polytoken.datasets.tables import Table
 from polytoken.datasets.targets import Target
 from polytoken.files import as_path
-from polytoken.models.generation import Sampling
 from polytoken.models.model import Model
 from polytoken.progress import Reporter
 from polytoken.recipes.text import CONTEXT
 from polytoken.run import storage
-from polytoken.run.arguments import checked, texts
-from polytoken.run.evaluation import evaluate_labelled, evaluate_text
-from polytoken.run.generation import pieces_of_text, prompt_ids
+from polytoken.run.arguments import texts
+from polytoken.run.checks import get_check
+from polytoken.run.evaluation import evaluate_rows, evaluate_text
+from polytoken.run.generation import Sourced, create_writer
 from polytoken.run.hub import open_run
 from polytoken.run.labelling import element_owners
+from polytoken.run.prompts import is_one_question, question_prompts, text_prompts
 from polytoken.run.queries import open_query
 from polytoken.run.results import answer_columns, by_element, result_columns, with_own_columns
 from polytoken.tokens import TokenSet
 from polytoken.training.acceleration import choose_device
 from polytoken.training.inference import infer
-from polytoken.training.objectives import Supervised
+from polytoken.training.objectives import Contrastive, Objective, Seq2Seq, Supervised
+from polytoken.training.objectives.contrastive import SHARPNESS
+from polytoken.training.objectives.seq2seq import BEAMS, Answer
+
+_NEW_TOKENS = 200
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -38,6 +43,8 @@ class Run:
     reader: Reader
     targets: tuple[Target, ...]
     context: int | None  # the tokens that a language model reads at once; None for any other run
+    answer: Answer | None = None  # what a seq2seq run writes
+    aligned: bool = False  # a contrastive run reads each of its two inputs alone
     report: dict[str, Any]
 
     @property
@@ -45,19 +52,34 @@ class Run:
         """The model; of an ensemble, the first."""
         return self.models[0]
 
+    @property
+    def sides(self) -> tuple[Input, ...]:
+        """The two inputs of a contrastive run; none for any other."""
+        return self.reader.inputs if self.aligned else ()
+
     def __repr__(self) -> str:
         inputs = {spec.column: spec.domain for spec in self.reader.inputs}
         return f"Run(inputs={inputs}, tasks={self.report['tasks']})"
 
-    def predict(self, x: Any, *, workers: int | None = None, quiet: bool = True) -> pd.DataFrame:
+    def predict(
+        self, x: Any, *, classes: Sequence[str] | None = None, workers: int | None = None, quiet: bool = True
+    ) -> pd.DataFrame:
         """Return the input's own columns, `<target>_pred`, `<target>_prob` for classes, and `error`.
 
-        An ensemble adds `<target>_std`, the spread among its models.
+        An ensemble adds `<target>_std`, the spread among its models. A contrastive run chooses for each of its first
+        inputs among `classes`, which are read as its second.
 
         `x` is a list of inputs, a table (a path, a DataFrame, dicts), or the `Path` of a folder or of one file.
         Every row keeps its place; one that cannot be read has no prediction, and the cause in `error`.
         """
-        self._need_targets()
+        if (classes is not None) != self.aligned:
+            raise ValueError("a contrastive run, and no other, predicts from classes: name each, as its second input")
+        if classes is not None:
+            return self._choose(x, texts("classes", classes), workers, quiet)
+        if isinstance(objective := self._objective(), Seq2Seq):
+            table, examples, errors = self._read(x, workers, quiet)
+            written = {f"{objective.answer.name}_pred": np.array(list(objective.write(self.model, examples)), object)}
+            return with_own_columns(x, table, result_columns((), [written], errors))
         table, examples, errors = self._read(x, workers, quiet, any(target.per_token for target in self.targets))
 
         def columns(batch: list[Example], predictions: list[np.ndarray]) -> dict[str, np.ndarray]:
@@ -83,20 +105,24 @@ class Run:
         reporter = Reporter(quiet)
         if self.context is not None:
             return evaluate_text(self.model, self.reader, min(self.context, CONTEXT), data, split_column)
-        self._need_targets()
-        return evaluate_labelled(self.models, self.reader, self.targets, data, split_column, workers, reporter)
+        return evaluate_rows(self.models, self.reader, self._objective(), data, split_column, workers, reporter)
 
-    def embed(self, x: Any, *, workers: int | None = None, quiet: bool = True) -> np.ndarray:
-        """Return float32 vectors [rows, D] for what `predict` takes. An unreadable row is NaN, with a warning."""
-        table, vectors, errors = self.embed_table(x, workers=workers, quiet=quiet)
+    def embed(self, x: Any, *, input: str | None = None, workers: int | None = None, quiet: bool = True) -> np.ndarray:
+        """Return float32 vectors [rows, D] for what `predict` takes. An unreadable row is NaN, with a warning.
+
+        For a contrastive run, `x` is its first input, or the one whose column or domain `input` names.
+        """
+        table, vectors, errors = self.embed_table(x, input=input, workers=workers, quiet=quiet)
         if failed := [row for row, error in enumerate(errors) if error]:
             first = table.explain(failed[0], str(errors[failed[0]]))
             warnings.warn(f"{len(failed):,} of {len(errors):,} vectors are NaN; the first is {first}", stacklevel=2)
         return vectors
 
-    def embed_table(self, x: Any, *, workers: int | None, quiet: bool) -> tuple[Table, np.ndarray, list[str | None]]:
+    def embed_table(
+        self, x: Any, *, input: str | None = None, workers: int | None, quiet: bool
+    ) -> tuple[Table, np.ndarray, list[str | None]]:
         """Return the rows of `x`, their vectors and each one's error."""
-        table, examples, errors = self._read(x, workers, quiet)
+        table, examples, errors = self.side(input)._read(x, workers, quiet)
         parts = [out.pooled.float().cpu().numpy() for _, out in infer(self.model, examples)]
         vectors = np.full((len(table), self.model.config.backbone.width), np.nan, np.float32)
         if parts:
@@ -105,43 +131,81 @@ class Run:
 
     def generate(
         self,
-        prompt: str | Sequence[str] = "",
+        prompt: Any = "",
         *,
-        max_new_tokens: int = 200,
-        temperature: float = 0.8,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float = 1.0,
+        beams: int | None = None,
         stop: str | Sequence[str] | None = None,
         seed: int | None = None,
         stream: bool = False,
+        verify: str | Callable[[str], object] | None = None,
+        attempts: int = 16,
+        memory: Any = None,
+        recall: int = 3,
     ) -> Any:
         """Return the continuation of `prompt`, without the prompt; for a list of prompts, a list.
 
-        `temperature=0` always takes the likeliest token. The text ends before the first of the strings `stop`.
-        With `stream`, returns an iterator over the pieces of one prompt's continuation, as they are made.
+        The prompt of a seq2seq run is its input, or its inputs in order, as in `[Path("cat.jpg"), "Describe it."]`.
+
+        Args:
+            temperature: 0 always takes the likeliest token. By default 0.8, but a seq2seq run searches with 4 beams.
+            stop: The text ends before the first of these strings.
+            stream: Return an iterator over the pieces of one prompt's continuation, as they are made.
+            verify: Sample up to `attempts` times until this function accepts the continuation, or until it and the
+                prompt pass this named check: "smiles", "cad", "python" or another language.
+            memory: Put the `recall` nearest items of this `Memory` before the prompt, and return (text, sources).
         """
-        if self.context is None:
-            raise ValueError("only a language model, or a run trained with objective='next', generates text")
-        prompts, stops = texts("prompt", prompt), texts("stop", () if stop is None else stop)
-        if "" in stops or (stream and not isinstance(prompt, str)):
-            raise ValueError("a stop string cannot be empty" if "" in stops else "stream takes a single prompt")
-        options = self.reader.options["text"]
-        vocabulary = options["vocab"]
-        sampling = Sampling(
-            temperature=checked("temperature", temperature, float),
-            top_k=checked("top_k", top_k, int | None),
-            top_p=checked("top_p", top_p, float),
-            banned=() if vocabulary.controls else (vocabulary.start, vocabulary.mask, vocabulary.separator),
+        if self.context is None and self.answer is None:
+            raise ValueError("only a language model, or a run of objective 'next' or 'seq2seq', generates text")
+        if self.answer and memory is not None:
+            raise ValueError("only a language model takes a memory; a seq2seq run reads just its own inputs")
+        single = is_one_question(self.reader, prompt) if self.answer else isinstance(prompt, str)
+        if stream and (not single or verify is not None or memory is not None or (beams or 1) != 1):
+            raise ValueError("stream takes a single prompt, and no beams, verify or memory")
+        if self.answer and (temperature, top_k, top_p, beams, verify) == (None, None, 1, None, None):
+            temperature, beams = 0, 1 if stream else BEAMS
+        writer = create_writer(
+            self.model,
+            self.reader.options["text"]["vocab"],
+            self.context,
+            count=(self.answer.longest if self.answer else _NEW_TOKENS) if max_new_tokens is None else max_new_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            beams=beams,
+            stop=stop,
+            seed=seed,
         )
-        count, seed = checked("max_new_tokens", max_new_tokens, int), checked("seed", seed, int | None)
-        ids = prompt_ids(prompts, options, self.context)
-        pieces = pieces_of_text(self.model.eval(), vocabulary, ids, count, self.context, sampling, stops, seed)
+        if self.context is None:
+            prompts = question_prompts(self.reader, [prompt] if single else prompt, self.model.decoder is None)
+            given, sources = [""] * len(prompts), []
+        else:
+            given = texts("prompt", prompt)
+            room = self.context - min(writer.count, self.context // 2)
+            prompts, sources = text_prompts(given, self.reader.options["text"], self.context, memory, recall, room)
         if stream:
-            return (piece for _, piece in pieces)
-        found = [""] * len(prompts)
-        for index, piece in pieces:
-            found[index] += piece
-        return found[0] if isinstance(prompt, str) else found
+            return (piece for _, piece in writer.pieces(prompts))
+        if verify is None:
+            found: list[Any] = writer.texts(prompts)
+        else:
+            check, before = get_check(verify), given if isinstance(verify, str) else [""] * len(given)
+            found = writer.checked_texts(prompts, lambda index, text: check(before[index] + text), attempts)
+        found = found if memory is None else list(map(Sourced, found, sources))
+        return found[0] if single else found
+
+    def side(self, input: str | None = None) -> "Run":
+        """Return the run that embeds one input of a contrastive run, by default the first. Any other is itself."""
+        if input is None and not self.aligned:
+            return self
+        inputs = self.sides or self.reader.inputs[: len(self.reader.inputs) == 1]
+        named = [spec for spec in inputs if input == spec.column] or [s for s in inputs if input in (None, s.domain)]
+        if not named:
+            choices = f"choose from {', '.join(spec.column for spec in inputs)}" if inputs else "it reads all together"
+            raise ValueError(f"this run has no input {input!r} to embed alone; {choices}")
+        return replace(self, reader=replace(self.reader, inputs=(named[0],)), aligned=False)
 
     def tokenize(self, x: Any) -> list[TokenSet]:
         """Return one sample as `self.model` was trained to read it. `x` is one input, or a dict by column."""
@@ -154,10 +218,29 @@ class Run:
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         storage.save(as_path(folder), vars(self), overwrite)
 
-    def _need_targets(self) -> None:
+    def _objective(self) -> Objective:
+        if self.answer:
+            return Seq2Seq(self.answer, self.reader.options["text"]["vocab"], self.model.decoder is not None)
+        if self.aligned:
+            return Contrastive([spec.column for spec in self.sides])
         if not self.targets:
             other = "embed, or train from it with init" if self.context is None else "generate or embed"
             raise ValueError(f"this run has no target: use {other}")
+        return Supervised(self.targets)
+
+    def _choose(self, x: Any, classes: list[str], workers: int | None, quiet: bool) -> pd.DataFrame:
+        if len(set(classes)) < max(len(classes), 2):
+            raise ValueError("classes must be two or more, all different")
+        second = self.sides[1].column
+        _, choices, causes = self.embed_table(classes, input=second, workers=1, quiet=True)
+        for name, cause in zip(classes, causes, strict=True):
+            if cause:
+                raise ValueError(f"the class {name!r} cannot be read: {cause}")
+        table, vectors, errors = self.embed_table(x, workers=workers, quiet=quiet)
+        chances, chosen = torch.from_numpy(SHARPNESS * vectors @ choices.T).softmax(1).max(1)
+        read = [error is None for error in errors]
+        columns = {f"{second}_pred": np.array(classes, object)[chosen.numpy()], f"{second}_prob": chances.numpy()}
+        return with_own_columns(x, table, result_columns((), [{k: v[read] for k, v in columns.items()}], errors))
 
     def _read(
         self, x: Any, workers: int | None, quiet: bool, owners: bool = False

@@ -1,6 +1,6 @@
 """A recipe with the user's changes: everything that is decided before the data is read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, get_type_hints
 
@@ -20,10 +20,12 @@ from polytoken.training.schedule import Schedule
 
 _RECIPE_FIELDS = ("pooling", "label_smoothing", "window", "bias", "balance", "references", "masked_weight")
 _FREE_FIELDS = ("dropout", "checkpointing")  # of a backbone, those that its weights do not depend on
-_MOST_MODELS = 100
+_MOST_MODELS, _MOST_LATENTS, _LATENTS = 100, 1024, 8
+_ADDED_DECODER_DEPTH = 2  # on a backbone that has only learnt to read
 # Others lie from 0 to the largest 64-bit integer, and their own classes may ask for more.
 _BOUNDS = {
     **dict.fromkeys(("depth", "width", "heads", "kv_heads", "hidden"), (1, 2**20)),
+    "decoder_depth": (0, 2**10),
     "window": (1, 2**30),
     "rope_base": (1, 10**12),
     **dict.fromkeys(("label_smoothing", "averaging"), (0, 1)),
@@ -43,6 +45,8 @@ class Settings:
     unused_options: Mapping[str, Options]  # of its pretrained domains, which a run keeps even if its data has none
     tune: str  # which weights go on learning
     rank: int  # of LoRA's changes
+    latents: Mapping[str, int]  # by domain
+    shared_frame: bool
 
     @property
     def lead(self) -> Recipe:
@@ -81,7 +85,7 @@ class Settings:
         first = first.replace(source=torch.arange(len(first))) if any(per_token) else first
         sets = [self.recipes[tokens.domain].augment(tokens, rng, options[tokens.domain]) for tokens in (first, *others)]
         if not any(per_token):
-            return Example(sets, example.values)
+            return replace(example, sets=sets)
         moved = np.full(len(first), -1)
         moved[np.asarray(sets[0].source)] = np.arange(len(sets[0]))
 
@@ -93,7 +97,11 @@ class Settings:
 
 
 def resolve_settings(
-    recipes: Mapping[str, Recipe], preset: str | None, changes: Mapping[str, Any], start: Run | None = None
+    recipes: Mapping[str, Recipe],
+    preset: str | None,
+    changes: Mapping[str, Any],
+    start: Run | None,
+    objectives: Collection[str],
 ) -> Settings:
     """Hand each of `changes` to the tokenizer, backbone, schedule or recipe that has a field of its name."""
     left = {name: plain(value) for name, value in changes.items()}
@@ -101,6 +109,15 @@ def resolve_settings(
     if start is not None:  # a public model keeps its own way to read and to pool
         own = replace(pretrained.RECIPE, pooling=start.model.config.pooling)
         recipes = {domain: own if domain in taught else recipe for domain, recipe in recipes.items()}
+    writing = "seq2seq" in objectives
+    if writing or "contrastive" in objectives:
+        # The public weights set the cost of a step, whichever input comes first.
+        first = next(iter(recipes))
+        schedule = pretrained.RECIPE.schedule if recipes.keys() & set(taught) else recipes[first].schedule
+        pooling = recipes[first].pooling if taught and not writing else "mean"
+        recipes = {**recipes, first: replace(recipes[first], schedule=schedule, pooling=pooling)}
+    elif preset == "classic" and set(objectives) == {"supervised"}:
+        left.setdefault("pooling", "class")
 
     def take(kind: type, names: Sequence[str]) -> dict[str, Any]:
         kinds = get_type_hints(kind)
@@ -118,6 +135,10 @@ def resolve_settings(
     for_backbone, for_schedule = take(BackboneConfig, backbone_names), take(Schedule, schedule_names)
     for_recipe = take(Recipe, _RECIPE_FIELDS)
     augmenting, cache = (checked(name, left.pop(name, True), bool) for name in ("augment", "cache"))
+    shared_frame = checked("shared_frame", left.pop("shared_frame", False), bool)
+    latents = checked("latents", left.pop("latents", None), int | None, 1, _MOST_LATENTS)
+    if not writing and (latents or for_backbone.get("decoder_depth")):
+        raise ValueError("latents and decoder_depth belong to objective 'seq2seq'")
     ensemble = checked("ensemble", left.pop("ensemble", 1), int, 1, _MOST_MODELS)
     tune, rank = choice("tune", left.pop("tune", "full"), TUNINGS), checked("rank", left.pop("rank", 16), int, 1, 2**12)
     if tune != "full" and start is None:
@@ -126,12 +147,17 @@ def resolve_settings(
         raise ValueError("fp8 layers have no adapters; choose another precision for tune='lora'")
     if left:
         names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment", "cache", "ensemble", "tune", "rank"}
-        choices = ", ".join(sorted(names.union(*known.values())))
+        choices = ", ".join(sorted(names.union(("latents", "shared_frame"), *known.values())))
         raise OptionError(f"unknown setting {next(iter(left))!r}; choose from {choices}")
 
     recipes = {domain: replace(recipe, **for_recipe) for domain, recipe in recipes.items()}
     lead = next(iter(recipes.values()))
     backbone = _backbone(lead, preset, for_backbone, start)
+    decoder_depth = _decoder_depth(backbone, next(iter(recipes)), for_backbone, start) if writing else 0
+    backbone = replace(backbone, decoder_depth=decoder_depth)
+    # Without a decoder, the text is written after the other inputs, whose latents stand in for them.
+    held = {} if start is None else start.model.config.latents
+    counts = {name: latents or held.get(name, 0 if decoder_depth else _LATENTS) for name in recipes if name != "text"}
     # Recipes are tuned at the width of `tiny`; wider layers need smaller steps.
     rate = lead.schedule.learning_rate * min(1, PRESETS["tiny"].width / backbone.width)
     rates = {"learning_rate": rate}
@@ -143,13 +169,15 @@ def resolve_settings(
         options=options,
         backbone=backbone,
         schedule=replace(lead.schedule, **{**rates, **for_schedule}),
-        augmenting=augmenting,
+        augmenting=augmenting and not shared_frame,  # it would move one set against the other
         cache=cache,
         ensemble=ensemble,
         start=None if start is None else start.model,
         unused_options={domain: start.reader.options[domain] for domain in taught} if start else {},
         tune=tune,
         rank=rank,
+        latents={name: count for name, count in counts.items() if count and writing},
+        shared_frame=shared_frame,
     )
 
 
@@ -163,11 +191,21 @@ def _options(domain: str, recipe: Recipe, changes: Options, start: Run | None) -
     return get_domain(domain).resolve({**recipe.options, **inherited, **changes})
 
 
+def _decoder_depth(backbone: BackboneConfig, lead: str, changes: Mapping[str, Any], start: Run | None) -> int:
+    """Text is answered by a decoder, and other domains by the backbone itself, unless `start` decides otherwise."""
+    if "decoder_depth" in changes or backbone.decoder_depth:
+        return backbone.decoder_depth
+    if start is not None:
+        return 0 if start.model.config.causal else _ADDED_DECODER_DEPTH
+    return backbone.depth if lead == "text" else 0
+
+
 def _backbone(recipe: Recipe, preset: str | None, changes: Mapping[str, Any], start: Run | None) -> BackboneConfig:
     shape = replace(PRESETS["tiny"], **recipe.size) if preset is None else get_preset(preset)
     if start is None:
         return replace(shape, **{**recipe.backbone, **changes})
     held = start.model.config.backbone
+    held = replace(held, decoder_depth=held.decoder_depth or changes.get("decoder_depth", 0))
     if differing := [k for k, v in changes.items() if k not in _FREE_FIELDS and v != getattr(held, k)] + ["preset"] * (
         preset is not None and (shape.depth, shape.width) != (held.depth, held.width)
     ):

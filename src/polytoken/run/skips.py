@@ -22,5 +22,5 @@ def report_skips(table: Table, causes: Mapping[int, str], any_left: bool, unread
         raise ValueError(cause + shown(_SKIPS_IN_ERROR))
     if causes:
         warnings.warn(
-            f"skipped {len(causes):,} of {len(table):,} {table.unit}s:{shown(_SKIPS_IN_WARNING)}", stacklevel=4
+            f"skipped {len(causes):,} of {len(table):,} {table.unit}s:{shown(_SKIPS_IN_WARNING)}", stacklevel=5
         )

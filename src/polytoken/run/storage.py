@@ -19,8 +19,10 @@ from polytoken.models.model import Model, ModelConfig
 from polytoken.registry import domains, get_domain
 from polytoken.run.arguments import checked
 from polytoken.tokenizers.text import Vocabulary
+from polytoken.training.objectives.seq2seq import Answer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_FORMAT_1_DEFAULTS = {"answer": None, "aligned": False}
 MANIFEST, WEIGHTS, REPORT = "run.json", "model.safetensors", "report.json"
 # What reads an input or computes an answer. Their versions explain a prediction that differs on another machine.
 _LIBRARIES = ("polytoken", "torch", "numpy", "tokenizers", "tree-sitter", "pillow", "trimesh", "rdkit")
@@ -57,6 +59,8 @@ def save(folder: Path, run: Mapping[str, Any], overwrite: bool) -> None:
         "habits": {domain: asdict(habit) for domain, habit in reader.habits.items()},
         "targets": [asdict(target) for target in run["targets"]],
         "context": run["context"],
+        "answer": run["answer"] and asdict(run["answer"]),
+        "aligned": run["aligned"],
         "model": models[0].config.to_json(),
         "ensemble": len(models),
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
@@ -72,7 +76,7 @@ def load(folder: Path) -> dict[str, Any]:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if (found := manifest["format_version"]) > FORMAT_VERSION:
             raise ValueError(f"its format version is {found}, and this polytoken reads {FORMAT_VERSION}; upgrade it")
-        return _restore(folder, manifest)
+        return _restore(folder, _FORMAT_1_DEFAULTS | manifest)
     except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         understood = isinstance(error, ValueError) and not isinstance(error, json.JSONDecodeError)
         cause = error if understood else f"{MANIFEST} is damaged ({error!r:.200})"
@@ -105,6 +109,8 @@ def _restore(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
         "reader": Reader(tuple(Input(**spec) for spec in manifest["inputs"]), options, habits),
         "targets": tuple(Target(**target) for target in manifest["targets"]),
         "context": manifest["context"],
+        "answer": manifest["answer"] and Answer(**manifest["answer"]),
+        "aligned": manifest["aligned"],
         "report": json.loads(read(REPORT)),
     }
 

@@ -25,7 +25,7 @@ from polytoken.run.storage import check_storable
 from polytoken.training.checkpoints import fingerprint
 from polytoken.training.loop import train
 from polytoken.training.metrics import format_metrics
-from polytoken.training.objectives import Masked, NextToken, Supervised
+from polytoken.training.objectives import NextToken, Seq2Seq
 
 
 def train_runs(
@@ -77,7 +77,7 @@ def train_runs(
             "skipped": prepared.skipped,
             "schedule": asdict(settings.schedule),
             "augment": settings.augmenting,
-            "label_smoothing": _smoothing(prepared),
+            "label_smoothing": prepared.objective.label_smoothing,
             **records[0],
             "seconds": sum(record["seconds"] for record in records),
             "held_out_rows": {split: prepared.rows[split] for split in ("valid", "test")},
@@ -89,7 +89,13 @@ def train_runs(
         if isinstance(prepared.objective, NextToken):  # a pretrained model keeps its own
             context = reader.options["text"]["limit"] or CONTEXT
         runs[name] = Run(
-            models=tuple(own[name]), reader=reader, targets=prepared.targets, context=context, report=report
+            models=tuple(own[name]),
+            reader=reader,
+            targets=tuple(prepared.objective.targets),
+            context=context,
+            answer=prepared.objective.answer if isinstance(prepared.objective, Seq2Seq) else None,
+            aligned=prepared.objective.kind == "contrastive",
+            report=report,
         )
     destination.finish(runs, reporter)
     return runs
@@ -111,7 +117,7 @@ def _divide(request: Request, settings: Settings, reporter: Reporter) -> Divided
     first = source.inputs[0]
     if request.objective == "next" or (request.objective == "masked" and first.domain == "text" and first.files):
         return DividedText(source, settings, request.objective == "masked", reporter)
-    return DividedRows(source, settings, request.task, reporter)
+    return DividedRows(source, settings, request.task, request.objective, reporter)
 
 
 def _begin(model: Model, settings: Settings, reporter: Reporter) -> list[str]:
@@ -127,16 +133,12 @@ def _scope(name: str) -> str:
     return f"{name}/" if name else ""
 
 
-def _smoothing(prepared: Prepared) -> float:
-    return prepared.objective.label_smoothing if isinstance(prepared.objective, Supervised) else 0.0
-
-
 def _introduce(name: str, prepared: Prepared, reporter: Reporter) -> dict[str, list[int]]:
     """Say what will be learnt from what, and return the held-out rows whose input also trains."""
     tasks = prepared.objective.describe()
     reporter.say("Task: " + "; ".join(f"{_scope(name)}{what}: {how}" for what, how in tasks.items()))
     reporter.say("Examples: " + ", ".join(f"{len(found):,} {split}" for split, found in prepared.examples.items()))
-    for target in prepared.targets:
+    for target in prepared.objective.targets:
         if target.imbalanced and not (target.balanced or target.multilabel):
             advice = "set balance to true to weigh the classes alike"
             reporter.say(f"The rarest class of {target.name} has {min(target.shares):.2%} of the labels; {advice}")
@@ -149,24 +151,29 @@ def _config(sets: Mapping[str, Prepared], settings: Settings) -> ModelConfig:
         for domain, layout in settings.layouts(prepared.reader).items():
             if layouts.setdefault(domain, layout) != layout:
                 raise ValueError(f"the {domain} inputs of {name} have other features than an earlier data set's")
-    causal = any(isinstance(prepared.objective, NextToken) for prepared in sets.values())
+    kinds = {prepared.objective.kind for prepared in sets.values()}
+    causal = "next" in kinds or ("seq2seq" in kinds and not settings.backbone.decoder_depth)
     start = settings.start.config if settings.start is not None and settings.start.config.pretrained else None
     if start is not None:
         if causal and not start.causal:
-            raise ValueError("only a pretrained language model can go on with objective 'next'")
-        if start.causal and any(isinstance(prepared.objective, Masked) for prepared in sets.values()):
+            raise ValueError("only a pretrained language model can go on with objective 'next', or with no decoder")
+        if start.causal and "masked" in kinds:
             raise ValueError("a pretrained language model goes on with objective 'next', not 'masked'")
         causal, layouts = start.causal, layouts | {k: start.layouts[k] for k in start.pretrained if k not in layouts}
     return ModelConfig(
         backbone=settings.backbone,
         layouts=layouts,
-        outputs={head: n for name, found in sets.items() for head, n in found.scoped(_scope(name)).outputs.items()},
+        outputs={
+            head: n for name, found in sets.items() for head, n in found.objective.scoped(_scope(name)).outputs.items()
+        },
         pooling=settings.lead.pooling,
         causal=causal,
-        unit_length=start is not None and start.unit_length,
+        unit_length="contrastive" in kinds or (start is not None and start.unit_length),
         untied=start is not None and start.untied,
         pretrained=() if start is None else start.pretrained,
         bias=settings.lead.bias,
+        latents=settings.latents,
+        shared_frame=settings.shared_frame,
     )
 
 
@@ -175,7 +182,11 @@ def _fingerprint(config: ModelConfig, settings: Settings, sets: Mapping[str, Pre
     choices += [settings.tune, settings.rank]
     choices += [recipe.masked_weight for recipe in settings.recipes.values()]
     data = [
-        [_smoothing(found), [asdict(target) for target in found.targets], list(map(len, found.examples.values()))]
+        [
+            found.objective.label_smoothing,
+            [asdict(target) for target in found.objective.targets],
+            list(map(len, found.examples.values())),
+        ]
         for found in sets.values()
     ]
     examples = chain.from_iterable(part for found in sets.values() for part in found.examples.values())
@@ -195,12 +206,7 @@ def _part_for(name: str, prepared: Prepared, settings: Settings, model: Model) -
 def _score(name: str, models: Sequence[Model], prepared: Prepared, reporter: Reporter) -> dict[str, Any]:
     objective, examples = prepared.objective, prepared.examples
     held_out = {split: found for split, found in examples.items() if found and split != "train"}
-    scores = {
-        split: objective.score(models, found)
-        if isinstance(objective, Supervised)
-        else objective.score(models[0], found)
-        for split, found in held_out.items()
-    }
+    scores = {split: objective.final_score(models, found) for split, found in held_out.items()}
     baseline = {split: objective.baseline(examples["train"], found) for split, found in held_out.items()}
     for split, by_target in scores.items():
         for what, metrics in by_target.items():

@@ -26,11 +26,10 @@ def fingerprint(settings: Any, examples: Iterable[Example], start: Iterable[Tens
     for weight in start:
         digest.update(weight.numpy(force=True).tobytes())
     for example in examples:
-        for value in example.values:
+        for value in example.values if example.answer is None else [example.answer]:
             digest.update(np.asarray(value).tobytes())
-        for t in example.sets:
-            for part in (t.ids, t.features, t.positions, t.coords, t.edges, t.relations):
-                digest.update(b"|" if part is None else part.numpy().tobytes())
+        for tokens in example.sets:
+            digest.update(b"".join(tokens.content_bytes()))
     return digest.hexdigest()
 
 

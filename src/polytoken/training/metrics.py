@@ -6,7 +6,7 @@ from polytoken.datasets.targets import Target
 
 Metrics = dict[str, float]
 
-_PERCENTAGES = ("accuracy", "balanced_accuracy", "exact_match")
+_PERCENTAGES = ("accuracy", "balanced_accuracy", "exact_match", "recall_at_1", "recall_at_10")
 
 
 def score(target: Target, truth: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Metrics:

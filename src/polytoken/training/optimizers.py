@@ -20,9 +20,8 @@ _LINEAR, _CUBIC, _QUINTIC, _ROUNDS = 3.4445, -4.7750, 2.0315, 5
 def create_optimizers(model: Model, schedule: Schedule, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
     """`dtype` is the one in which this device multiplies matrices fastest."""
     rate, decay = schedule.learning_rate, schedule.weight_decay
-    matrices: list[Tensor] = [
-        weight for name, weight in model.backbone.blocks.named_parameters() if name.endswith("weight")
-    ]
+    blocks = nn.ModuleList(stack.blocks for stack in (model.backbone, model.decoder) if stack is not None)
+    matrices: list[Tensor] = [weight for name, weight in blocks.named_parameters() if name.endswith("weight")]
     # Not the convolution that reads pixels: it is an embedding, whose rare directions should stay small.
     matrices += [m.weight for m in model.encoders.modules() if isinstance(m, nn.Conv2d) and m.in_channels > 3]
     # Weights that AdamW trained elsewhere go on with AdamW. Adapters are new, and take the full rate.

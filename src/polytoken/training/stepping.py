@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,13 +32,17 @@ class _Loss(nn.Module):
     def forward(self, objectives: Sequence[Objective], groups: Sequence[Sequence[Example]]) -> Tensor:
         # A process with no share must still take part in the exchange of gradients: it reads an example for nothing.
         shares = [self.team.share(group) or group[:1] for group in groups]
-        out = self.model(pack_examples([example for share in shares for example in share]))
+        samples = [
+            [sample for example in share for sample in objective.samples(example)]
+            for objective, share in zip(objectives, shares, strict=True)
+        ]
+        out = self.model(pack_examples(list(chain(*samples)), self.model.config.shared_frame))
         losses, start = [], 0
-        for objective, group, share in zip(objectives, groups, shares, strict=True):
+        for objective, group, share, own in zip(objectives, groups, shares, samples, strict=True):
             whole = group if self.team.size > 1 else None
-            loss = objective.loss(self.model, out.select(start, start + len(share)), share, whole)
+            loss = objective.loss(self.model, out.select(start, start + len(own)), share, whole)
             losses.append(loss if self.team.rank < len(group) else loss * 0)
-            start += len(share)
+            start += len(own)
         return torch.stack(losses).mean()
 
 

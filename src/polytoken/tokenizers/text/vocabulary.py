@@ -88,6 +88,11 @@ class Vocabulary:
         """Every id that ends a generated text."""
         return (self.end, *self._controls[len(CONTROLS) :])
 
+    @property
+    def unwritten(self) -> tuple[int, ...]:
+        """The ids that a generated text never holds."""
+        return () if self.controls else (self.start, self.mask, self.separator)
+
     def encode(self, text: str) -> np.ndarray:
         """Return the int32 ids of `text`, [N]; none for the empty string."""
         if not isinstance(text, str):

@@ -33,6 +33,7 @@ class _Hidden(NamedTuple):
 
 @dataclass(frozen=True)
 class Masked(Objective):
+    kind = "masked"
     layouts: Mapping[str, Layout]  # of the domains to hide
     alone: bool = True  # as the only objective, it hides at least one token of each sample
 

@@ -19,6 +19,7 @@ from polytoken.training.objectives.objective import Objective, Scores
 class NextToken(Objective):
     """An example is one set of ordered ids."""
 
+    kind = "next"
     domain: str
     characters: np.ndarray  # [vocabulary] how many characters begin in each id
     hidden_share: float = 0.0  # of the inputs in training, which keeps a small corpus from being learnt by heart

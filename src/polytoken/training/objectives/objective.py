@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from polytoken.datasets.examples import Example
+from polytoken.datasets.targets import Target
 from polytoken.models.model import Model, Output
 from polytoken.training.metrics import Metrics
 
@@ -14,6 +16,14 @@ Scores = dict[str, Metrics]  # by target
 
 
 class Objective(ABC):
+    kind: ClassVar[str]  # as `fit` names it
+    targets: Sequence[Target] = ()
+    label_smoothing: float = 0.0
+
+    def scoped(self, scope: str) -> "Objective":
+        """Return the same with `scope` before its heads' names, where several data sets share a model."""
+        return self
+
     @property
     def outputs(self) -> dict[str, int]:
         """The heads that the model needs, and their sizes."""
@@ -25,6 +35,10 @@ class Objective(ABC):
     def pose(self, example: Example, rng: np.random.Generator) -> Example:
         """Return `example` as the question of one training step."""
         return example
+
+    def samples(self, example: Example) -> list[Example]:
+        """Return what the backbone reads of `example`."""
+        return [example]
 
     @abstractmethod
     def describe(self) -> dict[str, str]:
@@ -38,6 +52,10 @@ class Objective(ABC):
 
     @abstractmethod
     def score(self, model: Model, examples: Sequence[Example]) -> Scores: ...
+
+    def final_score(self, models: Sequence[Model], examples: Sequence[Example]) -> Scores:
+        """Score a finished run, in ways that may cost too much for each validation."""
+        return self.score(models[0], examples)
 
     @abstractmethod
     def baseline(self, train: Sequence[Example], examples: Sequence[Example]) -> Scores:

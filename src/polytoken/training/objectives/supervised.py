@@ -1,7 +1,7 @@
 """Learning classes, sets of labels or values, for whole samples or for their tokens."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,9 +33,10 @@ class Truth(NamedTuple):
 
 @dataclass(frozen=True)
 class Supervised(Objective):
+    kind = "supervised"
     targets: Sequence[Target]
     label_smoothing: float = 0.0
-    scope: str = ""  # goes before the heads' names, where several data sets share a model
+    scope: str = ""
     masked: Masked | None = None  # a second objective, from which few labelled rows teach more
     masked_weight: float = 0.0
 
@@ -43,6 +44,9 @@ class Supervised(Objective):
     def outputs(self) -> dict[str, int]:
         own = {self.scope + target.name: target.outputs for target in self.targets}
         return own | (self.masked.outputs if self.masked else {})
+
+    def scoped(self, scope: str) -> "Supervised":
+        return replace(self, scope=scope)
 
     def pose(self, example: Example, rng: np.random.Generator) -> Example:
         return self.masked.pose(example, rng) if self.masked else example
@@ -80,10 +84,12 @@ class Supervised(Objective):
             outs = [(models[0], out), *((model, next(infer(model, batch))[1]) for model in models[1:])]
             yield batch, [np.stack([self._decode(*pair, target, batch) for pair in outs]) for target in self.targets]
 
-    def score(self, model: Model | Sequence[Model], examples: Sequence[Example]) -> Scores:
-        """Score one model, or the mean of several."""
+    def score(self, model: Model, examples: Sequence[Example]) -> Scores:
+        return self.final_score([model], examples)
+
+    def final_score(self, models: Sequence[Model], examples: Sequence[Example]) -> Scores:
         found: list[list[tuple[np.ndarray, ...]]] = [[] for _ in self.targets]
-        for batch, predictions in self.predict([model] if isinstance(model, Model) else model, examples):
+        for batch, predictions in self.predict(models, examples):
             for index, predicted in enumerate(predictions):
                 truth = self._truth(index, batch)
                 found[index].append((truth.values, predicted.mean(0)[truth.rows], truth.weights))
