@@ -13,6 +13,7 @@ from polytoken.cli.demo import demo
 from polytoken.cli.generate import generate
 from polytoken.cli.inspect import inspect
 from polytoken.cli.profile import profile
+from polytoken.cli.trace import trace
 from polytoken.cli.train import train
 from polytoken.files import describe
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, inspect, train, predict, evaluate, embed, generate, profile):
+for command in (demo, inspect, train, predict, evaluate, embed, generate, profile, trace):
     app.command()(command)
 
 

@@ -9,7 +9,9 @@ from polytoken.cli.options import Device
 
 
 def profile(
-    model: Annotated[str, typer.Argument(help="A preset (tiny, small, base) or the folder of a run.")] = "tiny",
+    model: Annotated[
+        str, typer.Argument(help="A preset (tiny, small, base, classic) or the folder of a run.")
+    ] = "tiny",
     domain: Annotated[str | None, typer.Option(help="By default molecule, or the run's first.")] = None,
     length: Annotated[int | None, typer.Option(min=1, help="Tokens a sample. By default what is typical.")] = None,
     samples: Annotated[

@@ -1,10 +1,7 @@
 """`profile`: time a training step whole, and then operation by operation."""
 
 import math
-import os
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -19,14 +16,12 @@ from polytoken.profiling.device import bandwidth, describe, device_seconds, matr
 from polytoken.profiling.operations import Work, model_work, norm_work, optimizer_work, unfused_add_norm
 from polytoken.profiling.report import Operation, Profile
 from polytoken.profiling.stand_ins import stand_in
+from polytoken.profiling.subjects import Subject, as_run, positive
 from polytoken.registry import get_domain
 from polytoken.training.acceleration import PRECISIONS, choose_device, choose_precision
 from polytoken.training.objectives import NextToken, Objective, Supervised
 from polytoken.training.schedule import Schedule
 from polytoken.training.stepping import Stepper
-
-if TYPE_CHECKING:
-    from polytoken.run import Run
 
 _TYPICAL_LENGTHS = {"molecule": 27, "code": 512}
 _TYPICAL_LENGTH = 256
@@ -38,7 +33,7 @@ _TARGET = Target("value", None)
 
 
 def profile(
-    model: "str | os.PathLike[str] | Run" = "tiny",
+    model: Subject = "tiny",
     *,
     domain: str | None = None,
     length: int | None = None,
@@ -59,8 +54,10 @@ def profile(
         raise ValueError(f"seconds must be a positive number, not {seconds!r}")
     config, context = _config(model, domain)
     ((domain, layout),) = config.layouts.items()
-    length = _count("length", length, context or _TYPICAL_LENGTHS.get(domain, _TYPICAL_LENGTH))
-    samples = _count("samples", samples, (_CPU_TOKENS if device.type == "cpu" else _ACCELERATOR_TOKENS) // length or 1)
+    length = positive("length", length, context or _TYPICAL_LENGTHS.get(domain, _TYPICAL_LENGTH))
+    samples = positive(
+        "samples", samples, (_CPU_TOKENS if device.type == "cpu" else _ACCELERATOR_TOKENS) // length or 1
+    )
     if length * samples > _MOST_TOKENS:
         raise ValueError(f"{samples:,} samples of {length:,} tokens are past the limit of {_MOST_TOKENS:,} tokens")
 
@@ -104,29 +101,22 @@ def profile(
         )
 
 
-def _config(model: "str | os.PathLike[str] | Run", domain: str | None) -> tuple[ModelConfig, int | None]:
-    """Return the model's shape for one of its domains, and a language model's context."""
-    if isinstance(model, str) and model in PRESETS:
+def _config(model: Subject, domain: str | None) -> tuple[ModelConfig, int | None]:
+    """Return the backbone's shape for one of its domains, and a language model's context."""
+    if (run := as_run(model)) is None:
         domain = domain or "molecule"
-        layouts = {domain: get_domain(domain).layout()}
-        return ModelConfig(backbone=PRESETS[model], layouts=layouts, outputs={_TARGET.name: 1}), None
-
-    from polytoken.run import Run, load
-
-    if isinstance(model, str | os.PathLike) and Path(model).is_dir():
-        model = load(model, device="cpu")
-    if not isinstance(model, Run):
-        raise ValueError(f"{model} is neither a preset ({', '.join(PRESETS)}) nor the folder of a run")
-    config = model.model.config
-    domain = domain or next(iter(config.layouts))
+        config = ModelConfig(
+            backbone=replace(PRESETS[str(model)], decoder_depth=0), layouts={domain: get_domain(domain).layout()}
+        )
+    else:
+        config = run.model.config
+        domain = domain or run.reader.inputs[0].domain
     if domain not in config.layouts:
         raise ValueError(f"this run reads {', '.join(config.layouts)}, not {domain!r}")
-    latents = {name: count for name, count in config.latents.items() if name == domain}
-    layouts = {domain: config.layouts[domain]}
-    return replace(config, layouts=layouts, latents=latents, outputs={_TARGET.name: 1}), model.context
-
-
-def _count(name: str, value: int | None, default: int) -> int:
-    if value is not None and not (isinstance(value, int) and value > 0):
-        raise ValueError(f"{name} must be a positive whole number, not {value!r}")
-    return value or default
+    return replace(
+        config,
+        backbone=replace(config.backbone, decoder_depth=0),
+        layouts={domain: config.layouts[domain]},
+        latents={name: count for name, count in config.latents.items() if name == domain},
+        outputs={_TARGET.name: 1},
+    ), run and run.context
