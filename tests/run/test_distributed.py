@@ -21,6 +21,7 @@ RUNS = {
     "labels": COMMON | {"target": ["y", "kind"], "batch_tokens": 12},
     "next": COMMON | {"objective": "next"},
     "masked": COMMON | {"objective": "masked"},
+    "contrastive": COMMON | {"objective": "contrastive", "inputs": {"text": "text", "kind": "text"}},
 }
 
 # An ordinary script, but for the stop, which leaves a checkpoint for another number of processes.
@@ -59,7 +60,7 @@ def test_two_processes_train_as_one_does_and_either_resumes_the_other(tmp_path, 
         [sys.executable, *launch, "--local-addr=127.0.0.1", "script.py", arguments], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert done.stderr.count("on 2 cpu processes") == 5 and done.stderr.count("Resuming after step 6") == 1
+    assert done.stderr.count("on 2 cpu processes") == 6 and done.stderr.count("Resuming after step 6") == 1
 
     pt.fit(TABLE, out="stopped", resume=True, quiet=True, **RUNS["labels"])
     for name, want in (alone | dict.fromkeys(("begun_alone", "stopped"), alone["labels"])).items():
