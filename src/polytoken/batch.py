@@ -137,7 +137,8 @@ def _content(sets: list[TokenSet]) -> Content:
         features=features,
         positions=positions,
         lengths=np.array([len(tokens) for tokens in sets]),
-        host_positions=None if positions is None else positions.numpy(),
+        # A copy, since a DataLoader's worker moves tensors into shared memory and frees what a view would read.
+        host_positions=None if positions is None else positions.numpy().copy(),
         id_bounds=bounds,
     )
 

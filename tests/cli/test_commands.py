@@ -90,3 +90,10 @@ def test_running_out_of_memory_is_one_line(polytoken, monkeypatch):
     monkeypatch.setattr("polytoken.fit", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
     code, _, err = polytoken(*TRAIN)
     assert code == 1 and err.startswith("error: out of memory")
+
+
+def test_doctor_names_the_device_and_the_kernels_and_checks_them(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["doctor", "--device", "cpu"])
+    said = " ".join(capsys.readouterr().out.split())
+    assert "kernels pytorch (the Triton kernels need a CUDA device" in said and "kernel check passed" in said

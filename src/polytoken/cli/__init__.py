@@ -10,6 +10,7 @@ import typer
 
 from polytoken.cli.apply import embed, evaluate, predict
 from polytoken.cli.demo import demo
+from polytoken.cli.doctor import doctor
 from polytoken.cli.generate import generate
 from polytoken.cli.inspect import inspect
 from polytoken.cli.profile import profile
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, inspect, train, predict, evaluate, embed, generate, profile, trace):
+for command in (demo, inspect, train, predict, evaluate, embed, generate, profile, trace, doctor):
     app.command()(command)
 
 

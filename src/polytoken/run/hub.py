@@ -1,4 +1,4 @@
-"""Finding what `load` names: a run, or a public model in a folder or on the Hugging Face hub."""
+"""Finding what `load` names: a run or a public model, in a folder or on the Hugging Face hub."""
 
 import re
 from collections.abc import Callable
@@ -26,7 +26,12 @@ def is_hub_name(name: object) -> bool:
 def open_run(name: Any) -> dict[str, Any]:
     """Return the fields of a `Run`."""
     if is_hub_name(name):
-        return _imported(name, partial(_download, name))
+        fetch = partial(_download, name)
+        try:
+            fetch(CONFIG)
+        except FileNotFoundError:
+            return storage.load_files(name, fetch)
+        return _imported(name, fetch)
     folder = as_path(name)
     if (folder / CONFIG).is_file() and not (folder / storage.MANIFEST).is_file():
         return _imported(str(folder), folder.joinpath)

@@ -263,7 +263,7 @@ class Run:
 
 
 def load(folder: str | os.PathLike[str], *, device: str | torch.device | None = None) -> Run:
-    """Open a saved run, or a public model by its folder or its hub name, by default on a CUDA device if there is one.
+    """Open a saved run or a public model, by its folder or its hub name, by default on a CUDA device if there is one.
 
     Nothing that is loaded is run as code.
     """

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, entry_points, version
@@ -17,6 +17,7 @@ from polytoken.datasets.targets import Target
 from polytoken.files import check_writable, write_together
 from polytoken.models.model import Model, ModelConfig
 from polytoken.registry import domains, get_domain
+from polytoken.run import card
 from polytoken.run.arguments import checked
 from polytoken.tokenizers.text import Vocabulary
 from polytoken.training.objectives.seq2seq import Answer
@@ -65,27 +66,36 @@ def save(folder: Path, run: Mapping[str, Any], overwrite: bool) -> None:
         "ensemble": len(models),
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
-    write_together(folder, files | {MANIFEST: _json(manifest)}, replacing=_run_files(folder))
+    replacing, readme = _run_files(folder), folder / card.FILE_NAME
+    replacing += [readme] * card.is_ours(readme)
+    if readme in replacing or not readme.exists():
+        files[card.FILE_NAME] = card.model_card(run)
+    write_together(folder, files | {MANIFEST: _json(manifest)}, replacing)
 
 
 def load(folder: Path) -> dict[str, Any]:
     """Return the fields of the `Run` saved in `folder`."""
     if not (folder / MANIFEST).is_file():
         raise FileNotFoundError(f"{folder} is not a run: it has no {MANIFEST}")
+    return load_files(str(folder), folder.joinpath)
+
+
+def load_files(name: str, fetch: Callable[[str], Path]) -> dict[str, Any]:
+    """The same for a run whose files `fetch` finds by their names."""
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads(fetch(MANIFEST).read_bytes())
         if (found := manifest["format_version"]) > FORMAT_VERSION:
             raise ValueError(f"its format version is {found}, and this polytoken reads {FORMAT_VERSION}; upgrade it")
-        return _restore(folder, _FORMAT_1_DEFAULTS | manifest)
+        return _restore(fetch, _FORMAT_1_DEFAULTS | manifest)
     except (ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         understood = isinstance(error, ValueError) and not isinstance(error, json.JSONDecodeError)
         cause = error if understood else f"{MANIFEST} is damaged ({error!r:.200})"
-        raise ValueError(f"cannot open the run {folder}: {cause}") from error
+        raise ValueError(f"cannot open the run {name}: {cause}") from error
 
 
-def _restore(folder: Path, manifest: dict[str, Any]) -> dict[str, Any]:
+def _restore(fetch: Callable[[str], Path], manifest: dict[str, Any]) -> dict[str, Any]:
     def read(name: str) -> bytes:
-        content = (folder / name).read_bytes()
+        content = fetch(name).read_bytes()
         if hashlib.sha256(content).hexdigest() != manifest["sha256"][name]:
             raise ValueError(f"{name} is damaged, or belongs to another run")
         return content
