@@ -66,6 +66,7 @@ class Domain:
     encoder: Callable[..., Any] | None  # (layout, width) -> nn.Module, where the domain brings its own
     suffixes: tuple[str, ...]  # the files of a folder that are this domain's; all of them if empty
     written: bool  # whether a `str` is content; if not, it is a path
+    records: tuple[str, ...]  # the usual columns of its content, if one of its files may hold many inputs
     elements: Callable[[Any, TokenSet], Any]  # (x, its tokens) -> the token of each thing that a user labels
     recipe: Any  # the `Recipe` that a plug-in brings, or None
 
@@ -108,6 +109,7 @@ def register(
     encoder: str | Callable[..., Any] = "default",
     suffixes: Sequence[str] = (),
     written: bool = True,
+    records: Sequence[str] = (),
     elements: Callable[[Any, TokenSet], Any] = lambda x, tokens: range(len(tokens)),
     recipe: Any = None,
     **layout: Any,
@@ -116,6 +118,9 @@ def register(
 
     `layout` takes the fields of `Layout`. One that depends on the tokenizer's options is given as a
     function of the resolved options: `feature_shape=lambda options: (options["samples"],)`.
+
+    With `records`, a file that has one of `suffixes` and is a table of records, as SDF and FASTA are, is read as
+    many inputs, each a `str`. It names the columns in which tables usually have such content.
 
     `elements(x, tokens)` returns, for each word, pixel or other part of `x` that can have a label of its own, the
     index of the token that holds it, or -1. By default those parts are the tokens.
@@ -137,6 +142,7 @@ def register(
             encoder=None if isinstance(encoder, str) else encoder,
             suffixes=tuple(suffix(PurePath(f"file.{ending}")) for ending in endings),
             written=written,
+            records=(records,) if isinstance(records, str) else tuple(records),
             elements=elements,
             recipe=recipe,
         )

@@ -368,3 +368,27 @@ def test_awkward_files(shared, file, column, cells):
 def test_real_files(shared, file, rows):
     table = read_table(shared / "data" / file, ["split"])
     assert len(table) == rows and not table.errors
+
+
+def test_a_fasta_record_is_a_row_with_the_fields_of_its_header(read):
+    table = read(
+        ";a comment\r\n>sp|P1|A_HUMAN Kinase 1 OS=Homo sapiens OX=9606\r\nGA-SK\r\n vl*\r\n\r\n"
+        "\ufeff>b|y=1.5|id=7\n>c [gene=lacI] [y=2] partial\nMK",
+        "a.FASTA",
+    )
+    assert table.columns == {
+        "id": ["sp|P1|A_HUMAN", "b|y=1.5|id=7", "c"],
+        "description": ["Kinase 1 OS=Homo sapiens OX=9606", "", "[gene=lacI] [y=2] partial"],
+        "sequence": ["GASKvl*", "", "MK"],
+        "OS": ["Homo sapiens", None, None],
+        "OX": ["9606", None, None],
+        "y": [None, "1.5", "2"],
+        "gene": [None, None, "lacI"],
+    }
+    assert (table.where(1).endswith("record 2"), table.errors) == (True, {1: "has a header and no sequence"})
+
+
+@pytest.mark.parametrize(("content", "cause"), [("\n", "holds no sequences"), ("GASK\n>b\nMK\n", "is not FASTA")])
+def test_a_file_that_is_no_fasta_is_refused(content, cause, read):
+    with pytest.raises(ValueError, match=f"a.fa: {cause}"):
+        read(content, "a.fa")

@@ -5,12 +5,18 @@ import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from polytoken.datasets.tables.table import Table, name_key
+from polytoken.datasets.tables import RECORD_SUFFIXES, read_table
+from polytoken.datasets.tables.table import Table, check_size, name_key
 from polytoken.files import suffix
 from polytoken.walk import visible_files
+
+if TYPE_CHECKING:
+    from polytoken.registry import Domain
 
 FILE_COLUMN = "file"
 
@@ -46,6 +52,37 @@ def list_files(folder: Path | str, suffixes: Collection[str] = ()) -> list[Path]
 def files_table(name: Path | str, files: list[Path]) -> Table:
     # The cells are whole paths already, so the default `folder` leaves them as they are.
     return Table(name=str(name), columns={FILE_COLUMN: files}, places=files, unit="file")
+
+
+def holds_records(path: Path, domain: "Domain") -> bool:
+    """Return whether the file is a table whose every row is one of the domain's inputs, as an SDF or a FASTA is."""
+    return bool(domain.records) and suffix(path) in domain.suffixes and suffix(path) in RECORD_SUFFIXES
+
+
+def every_record(files: Table, domain: "Domain", column: str) -> Table:
+    """Put each file's records in its place, with their content in `column` and their fields beside the file's.
+
+    Any other file keeps its one row, and its path is the content. So does a faulty one, for the tokenizer to refuse.
+    """
+    owners, places, errors = list[int](), list[Path](), dict[int, str]()
+    contents, fields = list[Any](), defaultdict[str, dict[int, Any]](dict)
+    for index, file in enumerate(files.column(FILE_COLUMN)):
+        held, start = files_table(file, [file]), len(owners)
+        if holds_records(file, domain):
+            with suppress(ValueError, OSError):
+                held = read_table(file)
+        contents += held.columns[held.structure or FILE_COLUMN]
+        for name, cells in held.columns.items():
+            if name not in (held.structure, column, *files.columns):
+                fields[name].update(enumerate(cells, start))
+        errors |= {start + row: cause for row, cause in held.errors.items()}
+        places += [Path(held.where(row)) for row in range(len(held))]
+        owners += [index] * len(held)
+    check_size(files.name, len(owners), len(fields))
+    table = files.take(owners)
+    own = {name: list(map(cells.get, range(len(owners)))) for name, cells in fields.items()}
+    columns = table.columns | own | {column: contents}
+    return replace(table, columns=columns, places=places, errors=errors | table.errors, unit="record")
 
 
 def read_folder(folder: Path | str, suffixes: Collection[str] = ()) -> Table:

@@ -1,6 +1,7 @@
 """What a run is asked about, as a table: a list of inputs, a table, a folder or one file."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -14,14 +15,16 @@ import torch
 
 from polytoken.datasets.adapters import dataset_table, is_dataset
 from polytoken.datasets.examples import Input, Reader, name_files
-from polytoken.datasets.folders import FILE_COLUMN, files_table, list_files
+from polytoken.datasets.folders import FILE_COLUMN, every_record, files_table, holds_records, list_files
 from polytoken.datasets.tables import TABLE_SUFFIXES, Table, read_table
 from polytoken.datasets.tables.records import cells_of
-from polytoken.files import as_path, suffix
+from polytoken.files import as_path, read_text, suffix
 from polytoken.registry import get_domain
+from polytoken.tokenizers.fasta import FASTA_SUFFIXES
 
 _AXES_OF_ONE_INPUT = {"image": 3, "points": 2}  # at most; 1 for other domains
-_CONTENT_COLUMNS = {"molecule": ("molecule", "smiles"), "text": ("text",), "code": ("code",)}
+# A first line with `text` as a cell. In prose, a space follows the comma.
+_TEXT_HEADER = re.compile(r'\s*+(?:[^\r\n]*[\t,;|])?"?text"?(?:[\t,;|](?! )| *(?:[\r\n]|$))', re.IGNORECASE)
 
 
 def open_query(reader: Reader, x: Any) -> tuple[Table, Reader]:
@@ -45,7 +48,8 @@ def open_query(reader: Reader, x: Any) -> tuple[Table, Reader]:
 
 def _is_path(x: str, domain: str) -> bool:
     """Decide by spelling alone, so that the meaning of a text never depends on which files exist."""
-    return not get_domain(domain).written or ("\n" not in x and suffix(Path(x)) in set(TABLE_SUFFIXES) - {".txt"})
+    found, tables = get_domain(domain), set(TABLE_SUFFIXES) - {".txt", *FASTA_SUFFIXES}
+    return not found.written or ("\n" not in x and (suffix(Path(x)) in tables or holds_records(Path(x), found)))
 
 
 def _is_one_input(x: Any, domain: str) -> bool:
@@ -56,20 +60,36 @@ def _is_one_input(x: Any, domain: str) -> bool:
 
 def _open_path(reader: Reader, path: Path) -> tuple[Table, Reader]:
     first, kind = reader.inputs[0], suffix(path)
-    suffixes = get_domain(first.domain).suffixes
+    domain = get_domain(first.domain)
     path.stat()  # a missing file is the caller's error, not a row's
     if path.is_dir():
-        return _with_one_input(reader, files_table(path, list_files(path, suffixes)))
+        files = files_table(path, list_files(path, domain.suffixes))
+        if domain.records and len(records := every_record(files, domain, domain.records[0])) > len(files):
+            return _with_one_input(reader, records, domain.records[0])
+        return _with_one_input(reader, files)
     if kind not in TABLE_SUFFIXES:
         return _with_one_input(reader, files_table(path, [path]))
-    if kind in suffixes and [spec.domain for spec in reader.inputs] == ["molecule"]:
+    if len(reader.inputs) == 1 and holds_records(path, domain):
         table = read_table(path)
-        if table.structure is not None:
-            return _with_one_input(reader, table, table.structure)
-    # A scan may be a .csv and a document a .txt.
-    if kind in suffixes and first.files and len(reader.inputs) == 1 and not _lists_files(reader, path):
+        return _with_one_input(reader, table, table.structure)
+    # A scan may be a .csv and a document a .txt, and a model that reads no records may take a FASTA whole.
+    if kind in (*domain.suffixes, *FASTA_SUFFIXES) and len(reader.inputs) == 1 and _is_one_file(reader, path):
         return _with_one_input(reader, files_table(path, [path]))
     return _open_table(reader, path)
+
+
+def _is_one_file(reader: Reader, path: Path) -> bool:
+    """Tell an input from a table of inputs, where the suffix fits both."""
+    if reader.inputs[0].files:
+        return not _lists_files(reader, path)
+    return _is_public_text_model(reader) and not _TEXT_HEADER.match(read_text(path))
+
+
+def _is_public_text_model(reader: Reader) -> bool:
+    """Such a model has its own control ids, and no training rows have shown it what to expect."""
+    spec = reader.inputs[0]
+    untaught = spec.column == spec.domain == "text" and not reader.habits
+    return untaught and reader.options["text"]["vocab"].controls is not None
 
 
 def _lists_files(reader: Reader, path: Path) -> bool:
@@ -87,7 +107,7 @@ def _mostly_files(table: Table, column: str, domain: str) -> bool:
 
 def _open_table(reader: Reader, source: Any) -> tuple[Table, Reader]:
     try:
-        return read_table(source, [spec.column for spec in reader.inputs]), reader
+        table = read_table(source, [spec.column for spec in reader.inputs])
     except ValueError:
         if len(reader.inputs) == 1:
             with suppress(ValueError):
@@ -95,14 +115,24 @@ def _open_table(reader: Reader, source: Any) -> tuple[Table, Reader]:
                 if len(found := _stand_ins(table, reader.inputs[0])) == 1:
                     return table, replace(reader, inputs=(found[0],))
         raise
+    inputs = (
+        replace(spec, files=True) if _from_files(spec) and _mostly_files(table, spec.column, spec.domain) else spec
+        for spec in reader.inputs
+    )
+    return table, replace(reader, inputs=tuple(inputs))
+
+
+def _from_files(spec: Input) -> bool:
+    """Return whether training read this input from files, whole or record by record."""
+    return spec.files or (spec.column == FILE_COLUMN and bool(get_domain(spec.domain).records))
 
 
 def _stand_ins(table: Table, spec: Input) -> list[Input]:
     """Return the columns that could take the place of one that the table lacks."""
-    if spec.files and (own := [name for name in table.columns if _mostly_files(table, name, spec.domain)]):
-        return [replace(spec, column=name) for name in own]
-    usual = _CONTENT_COLUMNS.get(spec.domain, ())
-    if spec.column in (FILE_COLUMN, *usual):  # a folder or a molecule file gave that name, not the user
+    if _from_files(spec) and (own := [name for name in table.columns if _mostly_files(table, name, spec.domain)]):
+        return [replace(spec, column=name, files=True) for name in own]
+    usual = get_domain(spec.domain).records or (spec.domain,) * (spec.domain in ("text", "code"))
+    if spec.column in (FILE_COLUMN, *usual):  # a folder or a file of records gave that name, not the user
         return [replace(spec, column=name, files=False) for name in usual if table.has(name)]
     return []
 

@@ -3,14 +3,20 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from polytoken.datasets.adapters import LABEL_COLUMN, dataset_table, is_dataset
 from polytoken.datasets.examples import Input, name_files
-from polytoken.datasets.folders import FILE_COLUMN, files_table, read_folder, read_unlabelled
+from polytoken.datasets.folders import (
+    FILE_COLUMN,
+    every_record,
+    files_table,
+    holds_records,
+    read_folder,
+    read_unlabelled,
+)
 from polytoken.datasets.tables import TABLE_SUFFIXES, Table, read_table
 from polytoken.files import as_path, suffix
 from polytoken.registry import get_domain
@@ -41,9 +47,10 @@ def open_source(
     if (inputs is None) == (domain is None):
         raise ValueError("give either inputs (a table's columns and their domains) or domain (for a folder or a text)")
     path = as_path(data) if isinstance(data, str | os.PathLike) else None
+    records = path is not None and domain is not None and holds_records(path, get_domain(domain))
     if path is not None:
         path.stat()  # a missing file is the likeliest mistake
-        if path.is_dir() or (domain not in (None, "molecule") and not labelled):
+        if path.is_dir() or (domain is not None and not labelled and not records):
             if domain is None or len(targets) > 1 or split_column or group_column:
                 raise ValueError(f"{data} is not a table, so it has no columns to name: give only its domain")
             return _open_classes(path, domain, *targets) if labelled else _open_unlabelled(path, domain)
@@ -55,7 +62,7 @@ def open_source(
 
     table = read_table(data, [*(inputs or ()), *targets, *filter(None, [split_column, group_column])])
     if inputs is None:
-        if table.structure is None or domain is None or (path is not None and domain != "molecule"):
+        if table.structure is None or domain is None or (path is not None and not records):
             raise ValueError(f"{table.name} is a table: name the input column with its domain, not the domain alone")
         inputs = {table.structure: domain}
     names = [table.resolve(name) for name in (*inputs, *targets)]
@@ -78,42 +85,28 @@ def _column_input(table: Table, column: str, domain: str) -> Input:
 def _open_classes(folder: Path, domain: str, target: str = "label") -> Source:
     if target.casefold() in (FILE_COLUMN, "split"):
         raise ValueError(f"{folder}: its classes cannot be called {target!r}; choose another name for the target")
-    table = read_folder(folder, get_domain(domain).suffixes)
-    table.columns[target] = table.columns.pop("label")
+    found = get_domain(domain)
+    files = read_folder(folder, found.suffixes)
+    files.columns[target] = files.columns.pop("label")
+    records = every_record(files, found, FILE_COLUMN) if found.records else files
+    table = records if len(records) > len(files) else files
     return Source(
         table=table,
-        inputs=(Input(FILE_COLUMN, domain, files=True),),
+        inputs=(Input(FILE_COLUMN, domain, files=table is files),),
         targets=[target],
-        split_column="split" if table.has("split") else None,
+        split_column="split" if files.has("split") else None,
     )
 
 
 def _open_unlabelled(path: Path, domain: str) -> Source:
+    found = get_domain(domain)
     if path.is_dir():
         readable = (domain, "code") if domain == "text" else (domain,)  # source files are running text too
         table = read_unlabelled(path, [ending for name in readable for ending in get_domain(name).suffixes])
-    elif suffix(path) in _NEVER_RUNNING_TEXT:
+    elif suffix(path) in (TABLE_SUFFIXES if found.records else _NEVER_RUNNING_TEXT):
         raise ValueError(f"{path} is a table: name its column of {domain} as the input")
     else:
         table = files_table(path, [path])
-    spec = Input(FILE_COLUMN, domain, files=domain != "molecule")
-    return Source(
-        table=table if spec.files else _every_molecule(table), inputs=(spec,), split_column=table.split_column
-    )
-
-
-def _every_molecule(files: Table) -> Table:
-    """Put each file's molecules in its place."""
-    owners, places = list[int](), list[Path]()
-    cells, errors = list[Any](), dict[int, str]()
-    for index, file in enumerate(files.column(FILE_COLUMN)):
-        held = files_table(file, [file])  # also for a faulty file, whose cause the tokenizer gives
-        if suffix(file) in TABLE_SUFFIXES:
-            with suppress(ValueError, OSError):
-                held = read_table(file)
-        errors |= {len(cells) + row: cause for row, cause in held.errors.items()}
-        cells += held.column(held.structure or next(iter(held.columns)))
-        places += [Path(held.where(row)) for row in range(len(held))]
-        owners += [index] * len(held)
-    table = files.take(owners)
-    return replace(table, columns=table.columns | {FILE_COLUMN: cells}, places=places, errors=errors, unit="molecule")
+    table = every_record(table, found, FILE_COLUMN) if found.records else table
+    spec = Input(FILE_COLUMN, domain, files=not found.records)
+    return Source(table=table, inputs=(spec,), split_column=table.split_column)

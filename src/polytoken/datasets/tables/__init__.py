@@ -7,11 +7,13 @@ from pathlib import Path
 from polytoken.datasets.tables.delimited import read_delimited
 from polytoken.datasets.tables.molecules import read_mol2, read_sdf, read_smiles
 from polytoken.datasets.tables.records import from_object, read_json, read_parquet
+from polytoken.datasets.tables.sequences import read_fasta
 from polytoken.datasets.tables.table import MAX_LINES, MAX_TABLE_BYTES, Table
 from polytoken.datasets.tables.workbook import read_workbook
 from polytoken.files import as_path, read_bytes, read_text, suffix
+from polytoken.tokenizers.fasta import FASTA_SUFFIXES
 
-__all__ = ["TABLE_SUFFIXES", "Table", "read_table"]
+__all__ = ["RECORD_SUFFIXES", "TABLE_SUFFIXES", "Table", "read_table"]
 
 _SEPARATORS = {".csv": ",;\t|", ".tsv": "\t,;|", ".tab": "\t,;|", ".txt": "\t,;| "}
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -19,7 +21,9 @@ _PARQUET = (".parquet", ".pq")
 _WORKBOOK = (".xlsx", ".xlsm")
 _SMILES = (".smi", ".smiles", ".cxsmiles")
 _SDF = (".sdf", ".sd", ".mol")
-TABLE_SUFFIXES = (*_SEPARATORS, *_JSON, *_PARQUET, *_WORKBOOK, *_SMILES, *_SDF, ".mol2")
+# These formats say which of their columns is the input: see `Table.structure`.
+RECORD_SUFFIXES = (*_SMILES, *_SDF, ".mol2", *FASTA_SUFFIXES)
+TABLE_SUFFIXES = (*_SEPARATORS, *_JSON, *_PARQUET, *_WORKBOOK, *RECORD_SUFFIXES)
 
 
 def read_table(source: object, expect: Sequence[str] = ()) -> Table:
@@ -65,4 +69,6 @@ def _read_file(name: str, path: Path, expect: Sequence[str]) -> Table:
         return read_json(name, text, lines_expected=kind != ".json")
     if kind in _SMILES:
         return read_smiles(name, text, expect)
+    if kind in FASTA_SUFFIXES:
+        return read_fasta(name, text)
     return read_sdf(name, text) if kind in _SDF else read_mol2(name, text)

@@ -24,7 +24,7 @@ class Table:
     columns: dict[str, list[Any]]
     folder: Path = field(default_factory=Path)  # where relative file names in cells start
     errors: dict[int, str] = field(default_factory=dict)  # row index -> cause
-    structure: str | None = None  # the column that holds the molecules of a molecule file, or a data set's inputs
+    structure: str | None = None  # the column that holds the inputs of a file of records, or of a data set
     split_column: str | None = None  # where the source itself names the splits
     places: Sequence[object] | None = None  # each row's number in the source, or its file; None counts from 1
     unit: str = "row"

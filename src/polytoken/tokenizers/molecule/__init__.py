@@ -16,6 +16,7 @@ __all__ = ["identity", "molecule", "scaffold"]
 @register(
     "molecule",
     suffixes=(".sdf", ".sd", ".mol", ".mol2", ".xyz", ".smi", ".smiles", ".cxsmiles", ".inchi"),
+    records=("molecule", "smiles"),
     id_sizes=lambda options: tables.id_sizes(options["unit"], options["environments"]),
     pieces=lambda options: tables.ENVIRONMENT_RADII * bool(options["environments"]),
     feature_shape=lambda options: tables.feature_shape(options["descriptors"], options["coords"]),
