@@ -280,6 +280,18 @@ def test_a_pocket_that_cannot_be_cut_says_why(x, around, cause):
         pocket(x, around)
 
 
+def test_a_run_with_a_shared_frame_follows_the_ligands_pose(tmp_path):
+    def row(shift, whole=0):
+        xyz = backbone(12).round(3) + whole
+        bound = xyz[5, 1] + [[3, 2, 1], [4.5, 2, 1.2], [5, 3.3, 1.1]]
+        return {"site": pocket(pdb(xyz=xyz), bound), "ligand": ethanol(bound + shift), "y": shift + 0.5}
+
+    inputs = {"site": "protein", "ligand": "molecule"}
+    pt.fit([row(0), row(3), row(6)], inputs=inputs, target="y", shared_frame=True, out=tmp_path / "run", **QUICK)
+    bound, moved, loose = pt.load(tmp_path / "run").embed([row(0), row(0, whole=100), row(9)])
+    assert np.abs(moved - bound).max() < 1e-4 and np.abs(loose - bound).max() > 1e-3
+
+
 def test_the_domain_keeps_the_contract():
     pt.testing.check_domain("protein", [pdb(), "GASK:VL", "K"], workers=1)
 
