@@ -69,7 +69,7 @@ def test_the_installed_example_works_in_every_command_and_is_named_when_missing(
     assert "install the package 'polytoken-series'" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["tally"])
+@pytest.mark.parametrize("name", ["tally", "robot"])
 def test_a_run_of_a_script_s_domain_asks_for_it_even_if_a_built_in_has_its_name(name, tmp_path):
     built_in = registry.get_domain(name) if name in registry.BUILT_IN else None
     pt.register(name, id_sizes=(3,))(lambda x: pt.TokenSet(domain=name, ids=x))

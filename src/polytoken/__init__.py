@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from polytoken.recipes import Recipe
     from polytoken.registry import domains, register, tokenize, tokenize_many
     from polytoken.run import Run, VerificationError, fit, fit_joint, load
+    from polytoken.tokenizers.robot import Episode, next_actions, read_episodes
     from polytoken.tokenizers.text import Vocabulary, train_vocabulary
     from polytoken.tokens import TokenSet
     from polytoken.training.schedule import Schedule
 
 __all__ = [
     "Batch",
+    "Episode",
     "Recipe",
     "Run",
     "Schedule",
@@ -27,7 +29,9 @@ __all__ = [
     "fit",
     "fit_joint",
     "load",
+    "next_actions",
     "pack",
+    "read_episodes",
     "register",
     "testing",
     "tokenize",
@@ -42,6 +46,7 @@ _HOMES = {
     "recipes": ("Recipe",),
     "registry": ("domains", "register", "tokenize", "tokenize_many"),
     "run": ("Run", "VerificationError", "fit", "fit_joint", "load"),
+    "tokenizers.robot": ("Episode", "next_actions", "read_episodes"),
     "tokenizers.text": ("Vocabulary", "train_vocabulary"),
     "tokens": ("TokenSet",),
     "training.schedule": ("Schedule",),
