@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from polytoken import testing
     from polytoken.batch import Batch, pack
+    from polytoken.memory import Memory
     from polytoken.models.model import create_model
     from polytoken.recipes import Recipe
     from polytoken.registry import domains, register, tokenize, tokenize_many
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Batch",
     "Episode",
+    "Memory",
     "Recipe",
     "Run",
     "Schedule",
@@ -42,6 +44,7 @@ __all__ = [
 # Importing torch takes seconds, so each name is imported when it is first used.
 _HOMES = {
     "batch": ("Batch", "pack"),
+    "memory": ("Memory",),
     "models.model": ("create_model",),
     "recipes": ("Recipe",),
     "registry": ("domains", "register", "tokenize", "tokenize_many"),

@@ -13,6 +13,7 @@ from polytoken.cli.demo import demo
 from polytoken.cli.doctor import doctor
 from polytoken.cli.generate import generate
 from polytoken.cli.inspect import inspect
+from polytoken.cli.memory import forget, index, search
 from polytoken.cli.profile import profile
 from polytoken.cli.trace import trace
 from polytoken.cli.train import train
@@ -25,7 +26,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, inspect, train, predict, evaluate, embed, generate, profile, trace, doctor):
+_USES = (predict, evaluate, embed, generate, index, search, forget)
+for command in (demo, inspect, train, *_USES, profile, trace, doctor):
     app.command()(command)
 
 
