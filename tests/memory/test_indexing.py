@@ -187,6 +187,24 @@ def test_a_compound_table_and_a_folder_of_molecule_files(untrained, tmp_path):
     assert memory.search("BrCC")[0].metadata["name"] == "bromoethane"
 
 
+def test_a_contrastive_run_is_filled_from_one_side_and_searched_from_the_other(tmp_path):
+    colours = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
+    files = [tmp_path / f"{name}.png" for name in colours]
+    for file, colour in zip(files, colours.values(), strict=True):
+        Image.new("RGB", (16, 16), colour).save(file)
+    table, inputs = {"caption": list(colours), "photo": files}, {"caption": "text", "photo": "image"}
+    run = pt.fit(table, inputs=inputs, objective="contrastive", steps=1, depth=1, width=32, heads=2, quiet=True)
+    pt.Memory(tmp_path / ".memory", run).index(tmp_path, input="image")
+    memory = pt.Memory(tmp_path / ".memory")
+    cosines = run.embed(files, input="photo") @ run.embed(["red"])[0]
+    want = dict(zip(map(str, files), cosines, strict=True))
+    assert {hit.source: hit.score for hit in memory.search("red")} == pytest.approx(want, abs=1e-5)
+    for query in (files[1], str(files[1]), np.asarray(Image.open(files[1]))):
+        best = memory.search(query)[0]
+        assert (best.source, best.score) == (str(files[1]), pytest.approx(1))
+    assert memory.search(str(files[1]), input="caption")[0].score < 0.99
+
+
 def test_the_commands(repository, untrained, capsys):
     def polytoken(*arguments):
         with pytest.raises(SystemExit) as stop:

@@ -73,7 +73,7 @@ def test_a_refused_write_stores_nothing(memory):
         "ids must have one item for each of the 2": lambda: memory.add(["x", "y"], ids="b"),
         "metadata is a dict": lambda: memory.add("x", metadata="y"),
         "no entry 'b'": lambda: memory.update("b", "x"),
-        "no two sides": lambda: memory.add("x", input="image"),
+        "no input 'image'": lambda: memory.add("x", input="image"),
         r"shape \[rows, 32\]": lambda: memory.add_vectors(np.ones((2, 8)), **own),
         "vector 1 is zero or not finite": lambda: memory.add_vectors([[1] * 32, [np.nan] * 32], **own),
         "k must be at least 1": lambda: memory.search("x", 0),

@@ -34,23 +34,19 @@ class Item:
 @dataclass(frozen=True)
 class Embedder:
     run: Run
-    side: Input | None  # of a run that embeds its two inputs apart
+    side: str | None  # the column that `run` reads, where it is one side of a contrastive run
 
     @classmethod
     def of(cls, run: Run, input: str | None, query: Any = None) -> "Embedder":
         """Choose the side that `input` names, or else that suits `query`, or else the first."""
-        sides = getattr(run, "sides", ())
-        if input is not None:
-            named = [side for side in sides if side.column == input] or [side for side in sides if side.domain == input]
-            if not named:
-                choices = " or ".join(repr(side.column) for side in sides) or "left out: the run has no two sides"
-                raise ValueError(f"input must be {choices}, not {input!r}")
-            return cls(run, named[0])
-        return cls(run, max(sides, key=lambda side: _suits(query, side), default=None))
+        if input is None and query is not None and run.sides:
+            input = max(run.sides, key=lambda side: _suits(query, side)).column
+        chosen = run.side(input)
+        return cls(chosen, chosen.reader.inputs[0].column if run.sides else None)
 
     @property
     def reader(self) -> Reader:
-        return replace(self.run.reader, inputs=(self.side,)) if self.side else self.run.reader
+        return self.run.reader
 
     @property
     def domain(self) -> str | None:
@@ -118,17 +114,14 @@ class Embedder:
     def _embed_cells(
         self, rows: Sequence[tuple[Any, ...]], language: str | None, workers: int | None, quiet: bool
     ) -> tuple[np.ndarray, list[str | None]]:
-        whole = self.run.reader
-        options = dict(whole.options)
+        options = dict(self.reader.options)
         if "text" in options:
             options["text"] = {**options["text"], "truncate": False}
         if language is not None:
             options["code"] = {**options["code"], "language": language}
-        inputs = tuple(replace(spec, files=False) for spec in whole.inputs)  # a file is a `Path` by now
-        run = replace(self.run, reader=replace(whole, inputs=inputs, options=options))
+        run = replace(self.run, reader=replace(self.reader.for_values(), options=options))  # a file is a `Path` by now
         columns = {spec.column: [cells[at] for cells in rows] for at, spec in enumerate(self.reader.inputs)}
-        chosen = {"input": self.side.column} if self.side else {}
-        return run.embed_table(Table(name="input", columns=columns), workers=workers, quiet=quiet, **chosen)[1:]
+        return run.embed_table(Table(name="input", columns=columns), workers=workers, quiet=quiet)[1:]
 
 
 def unit_vectors(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -148,8 +141,6 @@ def language_of(code: str, languages: Sequence[str]) -> str | None:
 def _suits(query: Any, side: Input) -> tuple[bool, bool, bool]:
     """Rank a side for a query: by a file's suffix, then by whether it is written, with text before other writing."""
     domain, is_file = get_domain(side.domain), isinstance(query, PurePath)
-    if query is None:
-        return False, False, False
     may_be_file = is_file or (isinstance(query, str) and not domain.written)
     named = may_be_file and suffix(PurePath(query)) in domain.suffixes
     return named, domain.written == isinstance(query, str), isinstance(query, str) and side.domain == "text"

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from polytoken.datasets.export import _json_value
-from polytoken.datasets.folders import list_files
+from polytoken.datasets.folders import holds_records, list_files
 from polytoken.datasets.tables import TABLE_SUFFIXES, read_table
 from polytoken.files import describe, suffix
 from polytoken.memory.embedding import Embedder, Item
@@ -54,7 +54,7 @@ def index(
 ) -> Changes:
     """Store what `path` holds and the store lacks, then remove what it no longer holds. `home` is not read."""
     path.stat()  # a drive that is not mounted must not empty the memory
-    root, side, reporter = path.resolve(), embedder.side and embedder.side.column, Reporter(quiet)
+    root, side, reporter = path.resolve(), embedder.side, Reporter(quiet)
     stored = store.read(["id", "path", "input", "stamp"])
     own = [row for row in under(stored, root).to_pylist() if row["input"] == side]
     stamps = {row["id"]: row["stamp"] for row in own}
@@ -149,11 +149,11 @@ def _read(embedder: Embedder, file: Path, asked: Path, column: str | None) -> It
                 item = Item((passage.text,), passage.text, passage.language)
                 yield _Found(file, f"{file}:{first}-{last}", item, metadata)
             return
-        is_table = kind in TABLE_SUFFIXES and (file == asked or domain == "molecule")
+        has_rows = kind in TABLE_SUFFIXES if file == asked else holds_records(file, get_domain(str(domain)))
         if column is not None:
             table, items = embedder.read(read_table(file, [column]), column)
         else:
-            table, items = embedder.read(file if is_table else [file])
+            table, items = embedder.read(file if has_rows else [file])
     except (ValueError, OSError) as error:
         if file == asked:
             raise
