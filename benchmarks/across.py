@@ -64,7 +64,7 @@ def groceries(scratch):
 
 def captions(scratch):
     table = groceries(scratch)
-    run, row = fitted(table, inputs={"file": "image"}, target="caption", objective="seq2seq")
+    run, row = fitted(table, inputs={"file": "image"}, target="caption", objective="seq2seq", epochs=12)
     held = table[table["split"] == SPLIT].drop(columns="split")
     shuffled = run.evaluate(held.assign(file=np.random.default_rng(0).permutation(held["file"])))["scores"]["caption"]
     told = run.generate([[Path(file), "Describe it."] for file in held["file"]])
@@ -77,7 +77,9 @@ def captions(scratch):
 
 
 def image_text(scratch):
-    run, row = fitted(groceries(scratch), inputs={"file": "image", "caption": "text"}, objective="contrastive")
+    run, row = fitted(
+        groceries(scratch), inputs={"file": "image", "caption": "text"}, objective="contrastive", epochs=12
+    )
     chance = "; ".join(map(format_metrics, run.report["baseline"][SPLIT].values()))
     print_table(["grocery48", SPLIT, "CPU seconds"], [["polytoken", *row], ["chance", chance, ""]])
 
@@ -113,7 +115,7 @@ def code_search(scratch):
     words = TfidfVectorizer(lowercase=False, sublinear_tf=True, analyzer=identifier_words)
     words.fit(table.loc[table["split"].isin(["train", SPLIT]), sides].to_numpy().ravel())
     rows = [["TF-IDF", ranked(lambda texts: words.transform(texts).astype("f4").toarray()), ""]]
-    rows.append(["from nothing", *fitted(table, inputs={"docstring": "text", "function": "text"}, **how)[1]])
+    rows.append(["from nothing", *fitted(table, inputs={"docstring": "text", "function": "text"}, epochs=4, **how)[1]])
     inputs = dict.fromkeys(sides, "text")
     for name, length in (("MiniLM as it is", {"steps": 1, "learning_rate": 1e-12}), ("MiniLM, tuned", {"epochs": 1})):
         rows.append([name, *fitted(table, inputs=inputs, init=MINILM, truncate=True, **how, **length)[1]])

@@ -96,5 +96,5 @@ SEQ2SEQ_RECIPE = Recipe(
     augment=_split_tokens,
     size={"depth": 2, "hidden": 256},
     backbone={"dropout": 0.1},
-    schedule=Schedule(token_budget=6_000_000, most_epochs=40, batch_size=128, batch_tokens=4096, learning_rate=6e-3),
+    schedule=Schedule(token_budget=3_500_000, most_epochs=40, batch_size=128, batch_tokens=4096, learning_rate=6e-3),
 )
