@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):
@@ -17,6 +17,14 @@ def test_examples_run_and_their_assertions_hold(page, tmp_path, monkeypatch):
         pytest.importorskip("torch_geometric")
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
+
+
+def test_the_reference_has_every_public_name_and_command():
+    import polytoken
+    from polytoken.cli import app
+
+    named = set(re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text("utf-8")))
+    assert {*polytoken.__all__, *(command.callback.__name__ for command in app.registered_commands)} <= named
 
 
 def test_links_lead_to_files():
