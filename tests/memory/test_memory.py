@@ -54,6 +54,19 @@ def test_every_domain_finds_what_it_stored(domain, untrained, samples, tmp_path)
     assert (best.id, best.source, best.text) == (ids[1], ids[1], inputs[1] if isinstance(inputs[1], str) else None)
 
 
+@pytest.mark.parametrize("text", ["notes.csv", '["a", "b"]', "  spaced\r\n"])
+def test_a_text_comes_back_as_it_was_given(text, memory):
+    memory.add(text)
+    assert [(hit.text, hit.score) for hit in memory.search(text)] == [(text, pytest.approx(1))]
+
+
+def test_a_language_model_names_the_entries_in_its_prompt(memory):
+    memory.add(NOTES[:2], sources=["kiln.md", "glaze.md"])
+    writer = pt.fit({"note": NOTES}, inputs={"note": "text"}, objective="next", steps=1, depth=1, width=16, quiet=True)
+    answer = writer.generate(NOTES[1], memory=memory, recall=1, max_new_tokens=1)
+    assert [hit.source for hit in answer.sources] == ["glaze.md"]
+
+
 def test_ids_are_never_read_as_sql(memory):
     ids = ["it's", "it''s", "x' OR '1'='1", "\\'", '"', "%", "a\0b", "", "half \ud800", "notes.csv"]
     memory.add([f"about {number}" for number in range(len(ids))], ids=ids, metadata={"it's": "\ud800"})

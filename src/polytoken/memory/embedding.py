@@ -62,7 +62,7 @@ class Embedder:
             spec = Input(column, self.domain, files=not get_domain(self.domain).written)
             reader = replace(reader, inputs=(spec,))
         table, reader = open_query(reader, [x] if isinstance(x, str) else x)
-        rows = zip(*(spec.cells(table) for spec in reader.inputs), strict=True)
+        rows = zip(*(_as_written(spec, table) for spec in reader.inputs), strict=True)
         return table, [self._item(cells, table.errors.get(row)) for row, cells in enumerate(rows)]
 
     def embed(
@@ -136,6 +136,12 @@ def language_of(code: str, languages: Sequence[str]) -> str | None:
     code = textwrap.dedent(code)
     sound = (own for own in languages if not tokenize("code", code, language=own, relations=[]).info["has_error"])
     return next(sound, languages[0] if languages else None)
+
+
+def _as_written(spec: Input, table: Table) -> list[Any]:
+    """Return an input's cells, with a text that spells a list left as it is: that is what a search gives back."""
+    pairs = zip(table.column(spec.column), spec.cells(table), strict=True)
+    return [own if isinstance(own, str) and isinstance(cell, str) else cell for own, cell in pairs]
 
 
 def _suits(query: Any, side: Input) -> tuple[bool, bool, bool]:
