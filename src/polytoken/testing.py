@@ -168,7 +168,7 @@ def _scrambled_model(name: str, options: Options, sets: Sequence[TokenSet]) -> M
     with torch.no_grad():
         model(pack(sets))  # sizes an encoder that takes its width from the data
         for weight in model.parameters():
-            weight += 0.1 * torch.randn_like(weight)
+            weight.add_(torch.randn_like(weight), alpha=0.1)
     return model
 
 
@@ -201,7 +201,7 @@ def _check_run(name: str, samples: Sequence[Any], options: Options) -> None:
     what: dict[str, Any] = {"inputs": {"input": name}, "target": "value", "task": "regression", "split_column": "split"}
     how: dict[str, Any] = {"device": "cpu", "workers": 1, "quiet": True, "cache": False, "steps": 2}
     with tempfile.TemporaryDirectory() as folder:
-        run = fit(table, out=folder, **what, **how | options)
+        run = fit(table, out=folder, **what, **{**how, **options})
         loaded = load(folder, device="cpu")
     before, after = ([each.tokenize({"input": x})[0] for x in samples] for each in (run, loaded))
     _require_same(before, after, "with the stored options; JSON turns tuples into lists, and keys into strings")

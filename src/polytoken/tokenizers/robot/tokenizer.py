@@ -60,8 +60,8 @@ def robot(
         ignore: Columns, or whole roles such as "action", to leave out.
         statistics: The columns and scales that trained, which `fit` learns.
     """
-    options = {"urdf": urdf, "episode": episode, "history": history, "moments": moments, "joint_units": joint_units}
-    options |= {"quaternions": quaternions, "ignore": ignore, "statistics": statistics}
+    options: dict[str, Any] = {"urdf": urdf, "episode": episode, "history": history, "moments": moments}
+    options |= {"joint_units": joint_units, "quaternions": quaternions, "ignore": ignore, "statistics": statistics}
     check_options(options)
     return _tokens(scene_of(episode_of(x, options), options, partial(scaled, statistics)), statistics)
 
