@@ -101,7 +101,7 @@ def speed():
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--split", choices=("valid", "test"), default="test")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--speed", action="store_true", help="time the tokenizer instead")
     chosen = parser.parse_args()
