@@ -11,6 +11,7 @@ from polytoken import registry
 SIGNALS = [[1, 2, 3], [4, 0], [2]]
 HINGE = """<robot><link name="a"/><link name="b"/>
 <joint name="j" type="continuous"><parent link="a"/><child link="b"/></joint></robot>"""
+DISC = "sketch 0 0 0\noutline\ncircle 0 0 60\nnew 1 0 50\n"
 DECLARED = {"id_sizes": (5,), "feature_shape": (1,), "axes": 1, "relations": ("next",)}
 
 
@@ -21,11 +22,13 @@ def inputs(samples):
         "code": samples["code"][:2],
         "graph": [ring, {"x": np.ones((1, 3))}],
         "number": [1.5, -20.0],
+        "protein": ["GASK:VL", "K"],
+        "cad": [f"grid 0.05\n{DISC}", f"grid 0.05\n{DISC}{DISC.replace('new', 'join')}"],
         "robot": [{"urdf": HINGE, "state": [[0.1], [0.3]], "action": [1, 2]}, {"pose": np.eye(3), "goal": [1, 2, 3]}],
     }
 
 
-@pytest.mark.parametrize("domain", [*registry._CORE, "robot"])
+@pytest.mark.parametrize("domain", [*registry._CORE, "protein", "cad", "robot"])
 def test_built_in_domains_keep_the_contract(domain, inputs):
     pt.testing.check_domain(domain, inputs[domain], workers=1)
 
