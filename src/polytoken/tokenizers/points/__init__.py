@@ -1,6 +1,5 @@
 """Point clouds and meshes: a token is a farthest-point centre with its neighbours."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -107,10 +106,6 @@ def points(
         origin=torch.from_numpy(origin),
         unit=length,
         source=torch.from_numpy(source),
-        labels=lambda: ["({:.9g}, {:.9g}, {:.9g})".format(*_rounded(place, length)) for place in coords + origin],
+        labels=lambda: space.describe(coords + origin, length),
         info=info,
     )
-
-
-def _rounded(place: np.ndarray, length: float) -> np.ndarray:
-    return place.round(2 - math.floor(math.log10(length))) + 0.0  # no negative zero

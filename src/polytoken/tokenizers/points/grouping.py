@@ -16,6 +16,7 @@ _TILT = 0.05
 _FLAT_POINTS = 100_000  # up to here, a slice of the cloud is faster to update than a choice of blocks
 _TIGHT = 0.7  # a group that reaches less than this share of the gap between centres is spread out
 _FARTHEST_NEIGHBOUR = 16  # in spacings; a stray point's group stays empty rather than reach the far-off cloud
+_SAME_PLACE = 1e-7  # the rounding of a distance that comes from squares
 _PLASTIC = 1.324717957244746  # multiples of its inverse powers fill a square evenly
 
 
@@ -23,10 +24,7 @@ def group(points: np.ndarray, groups: int, neighbours: int) -> tuple[np.ndarray,
     """Return members [N, neighbours], each row's centre first, and a typical distance between centres."""
     tree = KDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False)
     count = min(groups, len(points))
-    if len(points) <= _FLAT_POINTS:
-        centres, gaps = farthest_points(points, count)
-    else:
-        centres, gaps = farthest_points_in_blocks(points, count, tree.indices)
+    centres, gaps = _centres(points, count, tree)
     spacing = float(gaps[(count - 1) * 3 // 4]) or 1.0
     gap = gaps[-1]  # no point is farther than this from a centre
 
@@ -43,6 +41,21 @@ def group(points: np.ndarray, groups: int, neighbours: int) -> tuple[np.ndarray,
         probed = tree.query(points[centres[tight], None] + gap * _ball(neighbours - 1))[1]
         members[tight] = _first_distinct(np.hstack([centres[tight, None], probed, members[tight]]), neighbours)
     return members, spacing
+
+
+def partition(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices of at most `count` centres, and which of them is nearest to each point."""
+    centres, gaps = _centres(points, count, KDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False))
+    centres = centres[np.concatenate([[True], gaps[:-1] > _SAME_PLACE])]
+    nearest = KDTree(points[centres]).query(points + _TILT * gaps[-1] * SKEW)[1]
+    nearest[centres] = np.arange(len(centres))
+    return centres, nearest
+
+
+def _centres(points: np.ndarray, count: int, tree: KDTree) -> tuple[np.ndarray, np.ndarray]:
+    if len(points) <= _FLAT_POINTS:
+        return farthest_points(points, count)
+    return farthest_points_in_blocks(points, count, tree.indices)
 
 
 def farthest_points(points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -39,6 +39,7 @@ def read_off(data: bytes, name: str) -> Shape:
 def read_obj(data: bytes, name: str) -> Shape:
     rows: dict[str, list[str]] = {"v": [], "vn": [], "f": [], "surf": []}
     defined = []  # the vertices before each face, from which a negative index counts back
+    materials, firsts = [""], [0]  # each `usemtl`, and the first face after it
     text = _without_comments(data, name)
     for line in text.replace("\\\n", " ").replace("\t", " ").split("\n"):
         keyword, _, rest = line.lstrip().partition(" ")
@@ -46,6 +47,9 @@ def read_obj(data: bytes, name: str) -> Shape:
             rows[keyword].append(rest)
             if keyword == "f":
                 defined.append(len(rows["v"]))
+        elif keyword == "usemtl":
+            materials.append(rest.strip())
+            firsts.append(len(defined))
     if rows["surf"]:
         raise ValueError("the OBJ holds NURBS surfaces, whose vertices do not lie on them; export it as polygons")
     check_count(len(rows["v"]))
@@ -62,6 +66,8 @@ def read_obj(data: bytes, name: str) -> Shape:
         _numbers(rows["vn"], 3) if not polygons and len(rows["vn"]) == len(table) else None,
         unit_colours(table[:, 3:]) if coloured else None,
         triangulate(table[:, :3], corners, sizes),
+        materials=np.arange(len(firsts)).repeat(np.diff([*firsts, len(sizes)])).repeat((sizes - 2).clip(0)),
+        material_names=tuple(materials),
     )
 
 

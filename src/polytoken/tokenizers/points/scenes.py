@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 import warnings
 from typing import Any
 
@@ -14,19 +15,39 @@ _COMPRESSED = re.compile(rb'"extensionsRequired"\s*:[^\]]{0,1000}?(draco|meshopt
 
 
 def read_glb(data: bytes, name: str) -> Shape:
+    return from_trimesh(load_glb(data, skip_materials=True), name)
+
+
+def load_glb(data: bytes, *, skip_materials: bool) -> Any:
     import trimesh
 
     if not data.startswith(b"glTF") or int.from_bytes(data[8:12], "little") > len(data):
         raise ValueError("not a GLB file, or one that is cut short")
-    # trimesh would return zeros for the vertices.
-    if scheme := _COMPRESSED.search(data, 20, 20 + int.from_bytes(data[12:16], "little")):
+    check_uncompressed(data[20 : 20 + int.from_bytes(data[12:16], "little")])
+    return trimesh.load_scene(io.BytesIO(data), "glb", process=False, skip_materials=skip_materials)
+
+
+def check_uncompressed(header: bytes) -> None:
+    """Refuse a glTF header for which trimesh would return zeros as the vertices."""
+    if scheme := _COMPRESSED.search(header):
         raise ValueError(f"the meshes are compressed with {scheme[1].decode()}; export them without compression")
-    return from_trimesh(trimesh.load_scene(io.BytesIO(data), "glb", process=False, skip_materials=True), name)
+
+
+def as_scene(x: Any) -> Any:
+    """Return a trimesh object as a scene, and anything else as None."""
+    if (trimesh := sys.modules.get("trimesh")) and isinstance(x, trimesh.parent.Geometry):
+        return x if isinstance(x, trimesh.Scene) else trimesh.Scene(x)
+    return None
+
+
+def instances(scene: Any) -> list[tuple[np.ndarray, Any]]:
+    """Return each placed part with its transform."""
+    placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
+    return [(matrix, scene.geometry[key]) for matrix, key in placed]
 
 
 def from_trimesh(scene: Any, name: str) -> Shape:
-    placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
-    parts = [(matrix, scene.geometry[key]) for matrix, key in placed]
+    parts = instances(scene)
     surfaces = [(matrix, part) for matrix, part in parts if len(getattr(part, "faces", ()))]
     if 0 < len(surfaces) < len(parts):
         warnings.warn(f"{name}: left out {len(parts) - len(surfaces)} parts that have no surface", stacklevel=2)

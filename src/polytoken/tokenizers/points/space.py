@@ -1,5 +1,7 @@
 """Frames and orders that follow from the points alone."""
 
+import math
+
 import numpy as np
 
 # No lattice lines up with this direction, so it separates points that a grid would tie.
@@ -23,6 +25,12 @@ def squared_norm(vectors: np.ndarray) -> np.ndarray:
 def bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # NumPy reduces a column at a time ten times faster than a narrow array's first axis.
     return np.array([axis.min() for axis in points.T]), np.array([axis.max() for axis in points.T])
+
+
+def describe(places: np.ndarray, length: float) -> list[str]:
+    """Return each place as text, to about a hundredth of `length`."""
+    rounded = places.round(2 - math.floor(math.log10(length))) + 0.0  # no negative zero
+    return ["({:.9g}, {:.9g}, {:.9g})".format(*place) for place in rounded]
 
 
 def normalise(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

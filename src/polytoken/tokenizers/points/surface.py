@@ -1,7 +1,5 @@
 """Even samples of a mesh's surface, the same however the mesh is numbered or moved."""
 
-import warnings
-
 import numpy as np
 
 from polytoken.tokenizers.points import space
@@ -14,11 +12,7 @@ _PHASE = 0.4142135623730951  # irrational, so that no sample falls on the border
 def sample(mesh: Shape, count: int, *, rigid: bool, normals: bool) -> tuple[Shape, np.ndarray]:
     """Return `count` points of the surface, and the triangle that each lies in."""
     assert mesh.faces is not None
-    kept = np.flatnonzero(np.isfinite(mesh.points).all(1)[mesh.faces].all(1))
-    if not len(kept):
-        raise ValueError("no triangle has finite coordinates")
-    if dropped := len(mesh.faces) - len(kept):
-        warnings.warn(f"{mesh.name}: dropped {dropped} of {len(mesh.faces)} triangles with NaN or inf", stacklevel=2)
+    kept = mesh.finite_faces()
     faces = mesh.faces[kept]
     used = np.flatnonzero(np.bincount(faces.ravel()))
     vertices, _ = Shape(mesh.points[used]).distinct()
