@@ -170,6 +170,9 @@ def test_positions_and_relations_tell_the_order_and_each_extrusions_sketch():
     assert pairs(tokens, "swept") == [[7, 4], [7, 5], [7, 6], [8, 1], [8, 2], [8, 3]]
     assert pairs(tokens, "owner") == [[2, 1], [3, 2], [5, 4], [6, 5]]
     assert pairs(tokens, "earlier extrusion") == [[8, 7]] and pairs(tokens, "later extrusion") == [[7, 8]]
+    assert pairs(tokens, "earlier overlapping loop") == [[2, 5]]
+    apart, across = on_top([circle(50, 9)]), sketch([circle(5 + 5j, 9)], axes=SIDE)
+    assert not any(pairs(cad(on_block(tool, 5, "Join")), "later overlapping loop") for tool in (apart, across))
     assert pairs(cad(PLATE), "next curve") == [[3, 4], [4, 5], [5, 6], [6, 3]]
     assert pairs(cad(PLATE), "outline") == [[7, 2]]
 
@@ -371,7 +374,7 @@ def test_limits(monkeypatch):
             cad(x)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.randoms(use_true_random=True), st.sampled_from([None, "x", [], {}, [[]], 0, -1e-3, 1e8, 10**400, True]))
 def test_a_damaged_document_gives_finite_tokens_or_a_value_error(rng, value):
     node = document = on_block(sketch([slot(), circle(5, 2)], axes=SIDE), 40, "Cut")

@@ -14,6 +14,7 @@ def _same_part(x: Any) -> str:
 
 RECIPE = Recipe(
     group=_same_part,
-    size={"depth": 3, "hidden": 256},
-    schedule=Schedule(token_budget=3_000_000, most_epochs=60, learning_rate=3e-3, averaging=0.1),
+    size={"depth": 3, "width": 64, "hidden": 128},
+    pooling="sum",
+    schedule=Schedule(token_budget=1_000_000, most_epochs=100, learning_rate=3e-3, averaging=0.1),
 )

@@ -115,7 +115,7 @@ def _reading(title: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise ValueError(f"{title} lacks {error!s:.60}") from error
-    except (TypeError, AttributeError, IndexError) as error:
+    except (TypeError, AttributeError, IndexError, ArithmeticError) as error:
         raise ValueError(f"{title} is not in DeepCAD's layout ({error})") from error
     except ValueError as error:
         raise ValueError(f"{title}: {error}") from error
@@ -274,6 +274,7 @@ def _point(point: Mapping[str, Any]) -> complex:
 
 
 def _number(value: Any) -> float:
-    if not (type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))) or not abs(value) < 1e9:
+    is_number = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
+    if not is_number or not abs(value) < 1e9:
         raise ValueError(f"expected a number below 1e9, not {value!r:.60}")
     return float(value)

@@ -123,7 +123,7 @@ def _extrusions(part: Geometry) -> list[dict[str, Any]]:
     for row in part.extrusions:
         kind, _, low, high = part.rows[row].tolist()
         profiles: list[list[Any]] = []
-        for loop in np.flatnonzero(sketch_of == part.sketch[row]):
+        for loop in np.flatnonzero(sketch_of == part.sketch[row]).tolist():
             if part.kind[part.loops[loop]] == OUTLINE:
                 profiles.append([])
             profiles[-1].append(_loop(part, loop, low))

@@ -19,14 +19,19 @@ RELATIONS = {
     "sweeper": 1.0,
     "earlier extrusion": 0.5,
     "later extrusion": 0.5,
+    "earlier overlapping loop": 1.0,
+    "later overlapping loop": 1.0,
 }
-FEATURES = 16
+FEATURES = 22
 MAX_SWEPT = 1_000_000  # pairs of an extrusion and a token of its sketch
 _EXTRUSIONS_RELATED = 16  # on each side
+_LOOPS_TRIED = 8  # the nearest to each loop, of which those that overlap it are related
 
 
 def features(part: Geometry) -> np.ndarray:
-    """Return [N, FEATURES]: each row's box, normal, chord, sweep, size and time, and the part's size."""
+    """Return [N, FEATURES]: each row's box, normal, chord, sweep, size and time, the part's size, and its box
+    again in its own sketch's axes.
+    """
     (low, high), curves, extrusions = part.boxes, part.curves, part.extrusions
     corner, far_corner = part.material()
     half = max((far_corner - corner).max() / 2, 1)
@@ -47,6 +52,8 @@ def features(part: Geometry) -> np.ndarray:
     found[extrusions, 13] = (part.rows[extrusions, 3] - part.rows[extrusions, 2]) / half
     found[extrusions, 14] = np.linspace(-1, 1, len(extrusions))
     found[:, 15] = math.log10(2 * half * STEPS[part.rows[0, 1]] / 100)
+    found[:, 16:19] = np.einsum("nij,nj->ni", part.frame, found[:, 0:3])
+    found[:, 19:22] = np.einsum("nij,nj->ni", abs(part.frame), found[:, 3:6])
     return found.clip(-8, 8)  # a tool may be far wider than the part
 
 
@@ -76,7 +83,30 @@ def relations(part: Geometry) -> tuple[np.ndarray, np.ndarray]:
         (loops[is_hole], outlines[outlines.searchsorted(loops[is_hole]) - 1]),
         (extrusions.repeat(sizes), swept),
         (extrusions[later], extrusions[later - gap - 1]),
+        _overlapping(part),
     ]
     directed = [way for pair in pairs for way in (pair, pair[::-1])]
     kinds = np.arange(len(directed), dtype=np.uint8).repeat([len(queries) for queries, _ in directed])
     return np.concatenate(directed, 1, dtype=np.int32), kinds
+
+
+def _overlapping(part: Geometry) -> tuple[np.ndarray, np.ndarray]:
+    """Return pairs of parallel loops whose boxes overlap along the normal; the first is extruded later."""
+    from scipy.spatial import KDTree
+
+    flat, sketch = np.stack([part.points.real, part.points.imag], -1), part.sketch[part.loops]
+    low, high = np.minimum.reduceat(flat.min(1), part.firsts), np.maximum.reduceat(flat.max(1), part.firsts)
+    angles = part.rows[part.sketches[sketch], 1:3]
+    places = np.column_stack([(low + high).round(6), angles * 1e9])  # other directions lie far away
+    nearest = KDTree(places).query(places, range(1, min(_LOOPS_TRIED + 1, len(places)) + 1))[1]
+    a, b = np.arange(len(places)).repeat(nearest.shape[1]), nearest.ravel()
+
+    first_use = np.full(len(part.sketches), len(part.rows))
+    np.minimum.at(first_use, part.sketch[part.extrusions], part.extrusions)
+    time = first_use[sketch]
+    shared = np.minimum(high[a], high[b]) - np.maximum(low[a], low[b])
+    kept = (time[a] != time[b]) & (angles[a] == angles[b]).all(1) & (shared > 1e-6).all(1)
+    later, earlier = np.divmod(
+        np.unique(np.where(time[a] > time[b], a * len(low) + b, b * len(low) + a)[kept]), len(low)
+    )
+    return part.loops[later], part.loops[earlier]

@@ -11,6 +11,7 @@ import torch
 from polytoken import files
 from polytoken.registry import register
 from polytoken.tokenizers.cad import deepcad, program, structure
+from polytoken.tokenizers.cad.encoder import OperationEncoder
 from polytoken.tokenizers.cad.geometry import Geometry
 from polytoken.tokenizers.cad.quantising import quantise
 from polytoken.tokenizers.options import whole_number
@@ -32,6 +33,7 @@ def _id_sizes(levels: int) -> tuple[int, ...]:
     suffixes=(".json", ".cad"),
     id_sizes=lambda options: _id_sizes(options["levels"]),
     feature_shape=(structure.FEATURES,),
+    encoder=OperationEncoder,
     axes=3,
     relations=tuple(structure.RELATIONS),
     nearness=tuple(structure.RELATIONS.values()),
