@@ -4,14 +4,15 @@ import torch
 from polytoken.kernels.cross_entropy import IGNORED, linear_cross_entropy, linear_cross_entropy_reference
 
 
+@pytest.mark.parametrize("smoothing", [0, 0.1])
 @pytest.mark.parametrize(("tokens", "ignored"), [(1, 0), (257, 0.3), (700, 0), (5, 1)])
-def test_loss_and_gradients_match_the_reference(tokens, ignored):
+def test_loss_and_gradients_match_the_reference(tokens, ignored, smoothing):
     torch.manual_seed(0)
     x, weight = (torch.randn(rows, 8, dtype=torch.float64, requires_grad=True) for rows in (tokens, 5000))
     targets = torch.randint(5000, (tokens,)).masked_fill(torch.rand(tokens) < ignored, IGNORED)
     results = []
     for way in (linear_cross_entropy, linear_cross_entropy_reference):
-        loss = way(x, weight, targets)
+        loss = way(x, weight, targets, smoothing)
         results.append((loss, *torch.autograd.grad(0.3 * loss, (x, weight))))
     torch.testing.assert_close(*results)
 

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -63,6 +64,13 @@ def test_a_class_token_reads_its_own_sample_with_its_relations_and_places(scramb
     assert len(out.tokens) == int(out.lengths.sum()) == len(out.source)
     torch.testing.assert_close(out.pooled, torch.cat([model(pt.pack([s])).pooled for s in batch]), atol=1e-4, rtol=1e-4)
     assert pt.create_model("classic", ["points"], outputs={"y": 2}, depth=1, width=16).config.pooling == "class"
+
+
+def test_mixed_pooling_takes_a_class_token_only_where_there_is_one(scrambled, samples):
+    model = scrambled("text", "molecule")
+    model.config = replace(model.config, pooling="mixed", pretrained=("text",))
+    out = model(pt.pack([pt.tokenize(domain, samples[domain][0]) for domain in ("text", "molecule")]))
+    torch.testing.assert_close(out.pooled, torch.stack([out.tokens[0], out.tokens[out.lengths[0] :].mean(0)]))
 
 
 @torch.no_grad()

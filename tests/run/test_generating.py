@@ -20,7 +20,7 @@ def run():
 
 
 def test_a_named_check_reads_the_prompt_too(run):
-    assert run.generate("CC(", temperature=0) == run.generate("CC(", beams=1, temperature=0) == "("
+    assert run.generate("CC(", temperature=0) == run.generate("CC(", beams=1) == "("
     assert run.generate(["CC("] * 6, verify="smiles", attempts=64, seed=0) == ["C)O"] * 6
 
 

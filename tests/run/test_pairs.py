@@ -1,6 +1,7 @@
 """The objectives seq2seq and contrastive."""
 
 import itertools
+import json
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,7 @@ def test_translation_is_learnt_saved_and_scored(shape, tmp_path):
     run = pt.load(tmp_path)
     assert run.generate("red blue") == "".join(run.generate("red blue", stream=True)) == "蓝红"
     assert run.generate(["red blue", "green red"], temperature=0, stop="红") == ["蓝", ""]
+    assert run.generate(PHRASES["en"][1:3]) == run.generate(PHRASES[1:3]) == ["绿红", "蓝红"]
     frame = run.predict(["blue green", None, "red red"])
     assert frame["zh_pred"].tolist() == ["绿蓝", None, "红红"] and frame["error"].notna().tolist() == [
         False,
@@ -91,6 +93,26 @@ def test_aligned_pictures_and_captions_find_each_other(pictures, tmp_path, capsy
             call()
 
 
+@pytest.mark.parametrize("columns", [("item", "caption"), ("caption", "item")])
+def test_no_input_of_a_held_out_pair_trains(columns):
+    table = pd.DataFrame({"item": [f"item {n // 3}" for n in range(120)], "caption": [f"c{n}" for n in range(120)]})
+    run = pt.fit(table, inputs=dict.fromkeys(columns, "text"), objective="contrastive", steps=1, **QUICK)
+    held = run.report["held_out_rows"]["test"]
+    assert held and not set(table["item"][held]) & set(table["item"].drop(held))
+    with pytest.raises(ValueError, match="nothing to learn"):
+        pt.fit(table, inputs=dict.fromkeys(columns, "text"), objective="contrastive", init=run, tune="frozen")
+
+
+def test_an_answer_is_learnt_as_it_was_written():
+    table = {"q": ["cities", "count"], "a": ['["New York", "Paris"]', 12.0], "split": ["train"] * 2}
+    how = {"inputs": {"q": "text"}, "target": "a", "split_column": "split", "objective": "seq2seq", **QUICK}
+    run = pt.fit(table, **how, steps=80, learning_rate=0.01, label_smoothing=0.1)
+    assert run.generate(table["q"]) == ['["New York", "Paris"]', "12"] and run.report["label_smoothing"] == 0.1
+    lossy = json.loads(run.reader.options["text"]["vocab"].tokenizer_json) | {"normalizer": {"type": "Lowercase"}}
+    with pytest.raises(ValueError, match=r"row 1: this vocabulary would write a as .*new york"):
+        pt.fit(table, **how, vocab=pt.Vocabulary(json.dumps(lossy).encode()))
+
+
 def test_a_rank_counts_distinct_rivals_and_loses_ties():
     queries, answers = np.array([[1, 0], [1, 0.1], [0, 1]]), np.array([[1, 0], [1, 0], [1, 0]])
     assert retrieval(queries, answers, np.arange(3), np.array([7, 7, 8])) == {
@@ -111,6 +133,7 @@ def test_a_rank_counts_distinct_rivals_and_loses_ties():
         ({"objective": "seq2seq"}, "name the target"),
         ({"objective": "seq2seq", "target": ["zh", "split"]}, "one target"),
         ({"objective": "seq2seq", "target": "zh", "ensemble": 2}, "ensemble"),
+        ({"objective": "seq2seq", "target": "zh", "decoder_depth": 0, "window": 4}, "leave out window"),
         ({"target": "zh", "latents": 4}, "belong to objective 'seq2seq'"),
     ],
 )

@@ -69,6 +69,15 @@ class Input:
         return cell
 
 
+class Verbatim(Input):
+    """A column of text to write. A string stays as it is, even if it spells a list of words."""
+
+    def _content(self, cell: Any, folder: Path) -> Any:
+        if isinstance(cell, float) and cell.is_integer():  # pandas' whole number beside a blank
+            return str(int(cell))
+        return cell if isinstance(cell, str) and not is_empty(cell) else super()._content(cell, folder)
+
+
 class Field(NamedTuple):
     """What becomes one token set of each sample."""
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from polytoken.kernels.transfer import upload
 
-POOLINGS = ("mean", "sum", "first", "class")
+POOLINGS = ("mean", "sum", "first", "class", "mixed")
 _TYPICAL_TOKENS = 16  # keeps a sum near the size of a mean
 
 

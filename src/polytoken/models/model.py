@@ -119,7 +119,7 @@ class Model(nn.Module):
         x, structure, source = self._encode(batch)
         if self.class_token is None:
             tokens = self._read(x, structure, cache)
-            pooled = pool(tokens, structure.sample_lengths, self.config.pooling)
+            pooled = self._pool(tokens, structure)
         else:
             longer, rows = with_class_tokens(structure)
             read = self._read(torch.cat([self.class_token, x]).index_select(0, upload(rows + 1, self.device)), longer)
@@ -176,6 +176,15 @@ class Model(nn.Module):
             raise ValueError(f"{domain} tokens are not plain ordered ids, so they have no next token")
         assert encoder.table is not None
         return self.output_table if domain == "text" and self.output_table is not None else encoder.table
+
+    def _pool(self, tokens: Tensor, structure: Structure) -> Tensor:
+        lengths = structure.sample_lengths
+        if self.config.pooling != "mixed":
+            return pool(tokens, lengths, self.config.pooling)
+        # Only a public model's own domain begins with a class token.
+        firsts = np.take(structure.domains, np.flatnonzero(np.diff(structure.samples, prepend=-1)))
+        marked = upload(np.isin(firsts, self.config.pretrained)[:, None], self.device)
+        return torch.where(marked, pool(tokens, lengths, "first"), pool(tokens, lengths))
 
     def _encoder(self, domain: str) -> nn.Module:
         names = list(self.config.layouts)

@@ -72,6 +72,7 @@ def trace(
         raise ValueError("a run has its own domains, vocabulary and classes")
     else:
         network, domains = run.model, [spec.domain for spec in run.side().reader.inputs]
+        domains = [name for name in domains if name != "number"] + ["number"] * ("number" in domains)  # one token set
         domains += ["text"] * (run.answer is not None and network.decoder is None)
     config, rng, tracer = network.eval().config, np.random.default_rng(0), _Tracer(batch)
 

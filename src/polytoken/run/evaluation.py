@@ -10,7 +10,7 @@ import numpy as np
 
 from polytoken.datasets.cache import cached_rows
 from polytoken.datasets.corpus import Documents, character_counts, passages
-from polytoken.datasets.examples import Example, Input, Reader
+from polytoken.datasets.examples import Example, Reader, Verbatim
 from polytoken.datasets.lazy import Lazy
 from polytoken.datasets.public import open_public, public_name
 from polytoken.datasets.tables import TABLE_SUFFIXES, Table
@@ -36,7 +36,7 @@ def evaluate_rows(
     reporter: Reporter,
 ) -> dict[str, Any]:
     targets, kind = objective.targets, objective.kind
-    answers = [Input(objective.answer.name, "text", files=False)] if isinstance(objective, Seq2Seq) else []
+    answers = [Verbatim(objective.answer.name, "text", files=False)] if isinstance(objective, Seq2Seq) else []
     names = [target.name for target in targets] + [spec.column for spec in answers]
     if name := public_name(data):
         data = open_public(name).data

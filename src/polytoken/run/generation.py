@@ -14,7 +14,7 @@ from polytoken.models.model import Model
 from polytoken.run.arguments import checked, texts
 from polytoken.tokenizers.text import Vocabulary
 
-_TEMPERATURE, _MOST_BEAMS = 0.8, 64
+_TEMPERATURE, _MOST_BEAMS, _LONGEST_ANSWER = 0.8, 64, 2**16
 
 
 class Sourced(NamedTuple):
@@ -130,13 +130,14 @@ def create_writer(
     seed: int | None,
 ) -> Writer:
     """Check the arguments of `Run.generate`."""
+    usual = _TEMPERATURE if beams is None else 0
     beams = checked("beams", 1 if beams is None else beams, int, 1, _MOST_BEAMS)
     if beams > 1 and (temperature or top_k is not None or top_p != 1):
         raise ValueError("beams search for the likeliest text, so they take no temperature, top_k or top_p")
     if "" in (stops := texts("stop", () if stop is None else stop)):
         raise ValueError("a stop string cannot be empty")
     sampling = Sampling(
-        temperature=checked("temperature", _TEMPERATURE * (beams == 1) if temperature is None else temperature, float),
+        temperature=checked("temperature", usual if temperature is None else temperature, float),
         top_k=checked("top_k", top_k, int | None),
         top_p=checked("top_p", top_p, float),
         banned=vocabulary.unwritten,
@@ -144,7 +145,7 @@ def create_writer(
     return Writer(
         model=model,
         vocabulary=vocabulary,
-        count=checked("max_new_tokens", count, int),
+        count=checked("max_new_tokens", count, int, 0, 2**63 - 1 if context else _LONGEST_ANSWER),
         context=context,
         sampling=sampling,
         beams=beams,

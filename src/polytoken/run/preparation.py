@@ -5,11 +5,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
+from unicodedata import normalize
 
 import numpy as np
 
 from polytoken.datasets.cache import cached_rows
-from polytoken.datasets.examples import Example, Input, Reader, fields_of
+from polytoken.datasets.examples import Example, Reader, Verbatim, fields_of
 from polytoken.datasets.lazy import Lazy
 from polytoken.datasets.references import with_references
 from polytoken.datasets.splits import SPLITS
@@ -21,11 +22,13 @@ from polytoken.run.labelling import example_maker, read_targets, usable_rows, wi
 from polytoken.run.settings import Settings
 from polytoken.run.sources import Source
 from polytoken.run.splitting import complete_splits, given_splits
+from polytoken.tokenizers.text.vocabulary import Vocabulary, spell
 from polytoken.training.loop import Job
 from polytoken.training.objectives import Contrastive, Masked, Objective, Seq2Seq, Supervised
 from polytoken.training.objectives.seq2seq import Answer
 
 _VALUE_STRATA = 10
+_ANSWERS_SPELT = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +61,7 @@ class DividedRows:
         self, source: Source, settings: Settings, task: str | None, objective: str, reporter: Reporter
     ) -> None:
         self.source, self.settings, self.kind, self.reporter = source, settings, objective, reporter
-        answers = [Input(name, "text", files=False) for name in source.targets if objective == "seq2seq"]
+        answers = [Verbatim(name, "text", files=False) for name in source.targets if objective == "seq2seq"]
         self.inputs, given = (*answers, *source.inputs), given_splits(source)
         self.fields = fields_of(source.table, self.inputs)
         self.recipe = settings.recipes[self.fields[len(answers)].domain]
@@ -107,14 +110,27 @@ class DividedRows:
             return Contrastive([spec.column for spec in self.inputs])
         if self.kind == "seq2seq":
             options, longest = reader.options["text"], max(np.size(example.answer) for example in train)
+            self._check_spelling(options["vocab"])
             answer = Answer(self.inputs[0].column, min(longest * 3 // 2, options["limit"] or 2 * longest))
-            return Seq2Seq(answer, options["vocab"], self.settings.backbone.decoder_depth > 0)
+            return Seq2Seq(
+                answer, options["vocab"], self.settings.backbone.decoder_depth > 0, self.recipe.label_smoothing
+            )
         layouts = self.settings.layouts(reader)
         if self.kind == "masked":
             return Masked(layouts)
         first, weight = self.fields[0].domain, self.recipe.masked_weight * self.settings.augmenting
         masked = Masked({first: layouts[first]}, alone=False) if weight else None
         return Supervised(targets, self.recipe.label_smoothing, masked=masked, masked_weight=weight)
+
+    def _check_spelling(self, vocabulary: Vocabulary) -> None:
+        """Refuse a vocabulary that loses case, accents or spaces: scores of its answers would hide the loss."""
+        name, _, cells = self.fields[0]
+        for row in range(0, len(cells), -(-len(cells) // _ANSWERS_SPELT)):
+            if isinstance(cells[row], str):
+                spelt = spell(b"".join(vocabulary.pieces(vocabulary.encode(cells[row]))), "replace")
+                if normalize("NFKC", spelt).split() != normalize("NFKC", cells[row]).split():
+                    cause = f"this vocabulary would write {name} as {spelt!r:.80}; seq2seq needs one that loses nothing"
+                    raise ValueError(self.source.table.explain(row, cause))
 
     def _tokenize(self, reader: Reader, workers: int | None) -> Sequence[Row]:
         table = self.source.table

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
+import numpy as np
+import pandas as pd
+
 from polytoken.datasets.examples import Reader
 from polytoken.datasets.tables import Table
 from polytoken.models.generation import Prompt, id_set
@@ -28,6 +31,8 @@ def text_prompts(
         return [Prompt(ids) for ids in found], []
     if not isinstance(memory, _Searchable):
         raise ValueError(f"memory must be a Memory, not {memory!r:.80}")
+    if not all(map(str.strip, prompts)):
+        raise ValueError("a memory is searched for the prompt, so that cannot be empty")
     count = checked("recall", recall, int, 1)
     filled = [_with_hits(prompt, memory.search(prompt, k=count), options, room) for prompt in prompts]
     return [Prompt(_marked(text, options)) for text, _ in filled], [hits for _, hits in filled]
@@ -54,8 +59,16 @@ def _with_hits(prompt: str, hits: Sequence[Any], options: Options, room: int) ->
     return prompt, used
 
 
-def is_one_question(reader: Reader, prompt: Any) -> bool:
-    """Tell one prompt of a run that answers its inputs from a list of them, by types alone."""
+def as_questions(reader: Reader, prompt: Any) -> tuple[list[Any], bool]:
+    """Return the prompts of a run that answers its inputs, and whether a single one was given. Types alone decide."""
+    if isinstance(prompt, pd.DataFrame):
+        return prompt.to_dict("records"), False
+    if isinstance(prompt, pd.Series | np.ndarray) and prompt.ndim == 1 and prompt.dtype.kind not in "biuf":
+        return [[cell] for cell in prompt.tolist()], False
+    return ([prompt], True) if _is_one_question(reader, prompt) else (list(prompt), False)
+
+
+def _is_one_question(reader: Reader, prompt: Any) -> bool:
     if not isinstance(prompt, list | tuple):
         return True
     if not prompt or any(isinstance(part, list | tuple | Mapping) for part in prompt):
@@ -75,6 +88,9 @@ def question_prompts(reader: Reader, prompts: Iterable[Any], instructable: bool)
         parts = list(prompt) if isinstance(prompt, list | tuple) else [prompt]
         if len(parts) < len(names) or (len(parts) > len(names) and not instructable):
             raise ValueError(f"a prompt of this run has one part for each of its inputs: {', '.join(names)}")
+        for spec, part in zip(reader.inputs, parts, strict=False):
+            if spec.domain == "text" and isinstance(part, Iterable) and not isinstance(part, str):
+                raise ValueError(f"{spec.column} is one text, not a {type(part).__name__}; give a list of prompts")
         rows.append(parts[: len(names)])
         extras.append(filter(None, texts("a part after the run's inputs", parts[len(names) :])))
     table, found = Table(name="prompt", columns={n: [row[i] for row in rows] for i, n in enumerate(names)}), []

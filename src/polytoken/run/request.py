@@ -87,4 +87,4 @@ class Request:
             group_column=self.group_column,
             labelled=self.objective in ("supervised", "seq2seq"),
         )
-        return replace(source, split=self.split)
+        return replace(source, split=self.split, paired=self.objective == "contrastive")

@@ -24,7 +24,7 @@ from polytoken.run.evaluation import evaluate_rows, evaluate_text
 from polytoken.run.generation import Sourced, create_writer
 from polytoken.run.hub import open_run
 from polytoken.run.labelling import element_owners
-from polytoken.run.prompts import is_one_question, question_prompts, text_prompts
+from polytoken.run.prompts import as_questions, question_prompts, text_prompts
 from polytoken.run.queries import open_query
 from polytoken.run.results import answer_columns, by_element, result_columns, with_own_columns
 from polytoken.tokens import TokenSet
@@ -162,7 +162,7 @@ class Run:
             raise ValueError("only a language model, or a run of objective 'next' or 'seq2seq', generates text")
         if self.answer and memory is not None:
             raise ValueError("only a language model takes a memory; a seq2seq run reads just its own inputs")
-        single = is_one_question(self.reader, prompt) if self.answer else isinstance(prompt, str)
+        asked, single = as_questions(self.reader, prompt) if self.answer else ([], isinstance(prompt, str))
         if stream and (not single or verify is not None or memory is not None or (beams or 1) != 1):
             raise ValueError("stream takes a single prompt, and no beams, verify or memory")
         if self.answer and (temperature, top_k, top_p, beams, verify) == (None, None, 1, None, None):
@@ -180,7 +180,7 @@ class Run:
             seed=seed,
         )
         if self.context is None:
-            prompts = question_prompts(self.reader, [prompt] if single else prompt, self.model.decoder is None)
+            prompts = question_prompts(self.reader, asked, self.model.decoder is None)
             given, sources = [""] * len(prompts), []
         else:
             given = texts("prompt", prompt)

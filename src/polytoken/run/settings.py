@@ -114,9 +114,11 @@ def resolve_settings(
         # The public weights set the cost of a step, whichever input comes first.
         first = next(iter(recipes))
         schedule = pretrained.RECIPE.schedule if recipes.keys() & set(taught) else recipes[first].schedule
-        pooling = recipes[first].pooling if taught and not writing else "mean"
-        recipes = {**recipes, first: replace(recipes[first], schedule=schedule, pooling=pooling)}
-    elif preset == "classic" and set(objectives) == {"supervised"}:
+        pooling = "mixed" if taught and not writing and own.pooling in ("first", "mixed") else "mean"
+        recipes = {**recipes, first: replace(recipes[first], schedule=schedule, pooling=pooling, label_smoothing=0.0)}
+    elif (preset == "classic" if start is None else start.model.class_token is not None) and set(objectives) == {
+        "supervised"
+    }:
         left.setdefault("pooling", "class")
 
     def take(kind: type, names: Sequence[str]) -> dict[str, Any]:
@@ -158,6 +160,13 @@ def resolve_settings(
     # Without a decoder, the text is written after the other inputs, whose latents stand in for them.
     held = {} if start is None else start.model.config.latents
     counts = {name: latents or held.get(name, 0 if decoder_depth else _LATENTS) for name in recipes if name != "text"}
+    latent_counts = {name: count for name, count in counts.items() if count and writing}
+    if shared_frame and (latent_counts or "contrastive" in objectives):
+        raise ValueError("shared_frame has no effect where inputs are read apart, by the resampler or to be aligned")
+    if writing and not decoder_depth and "window" in for_recipe:
+        raise ValueError("with no decoder, an answer must see its inputs; leave out window")
+    if "contrastive" in objectives and for_schedule.get("batch_size") == 1:
+        raise ValueError("objective 'contrastive' learns from the other rows of a batch, so batch_size must be over 1")
     # Recipes are tuned at the width of `tiny`; wider layers need smaller steps.
     rate = lead.schedule.learning_rate * min(1, PRESETS["tiny"].width / backbone.width)
     rates = {"learning_rate": rate}
@@ -176,7 +185,7 @@ def resolve_settings(
         unused_options={domain: start.reader.options[domain] for domain in taught} if start else {},
         tune=tune,
         rank=rank,
-        latents={name: count for name, count in counts.items() if count and writing},
+        latents=latent_counts,
         shared_frame=shared_frame,
     )
 
@@ -194,7 +203,7 @@ def _options(domain: str, recipe: Recipe, changes: Options, start: Run | None) -
 def _decoder_depth(backbone: BackboneConfig, lead: str, changes: Mapping[str, Any], start: Run | None) -> int:
     """Text is answered by a decoder, and other domains by the backbone itself, unless `start` decides otherwise."""
     if "decoder_depth" in changes or backbone.decoder_depth:
-        return backbone.decoder_depth
+        return changes.get("decoder_depth", backbone.depth if start is None else backbone.decoder_depth)
     if start is not None:
         return 0 if start.model.config.causal else _ADDED_DECODER_DEPTH
     return backbone.depth if lead == "text" else 0

@@ -32,6 +32,7 @@ class Source:
     split_column: str | None = None
     group_column: str | None = None
     split: str | None = None  # how to draw the held-out rows; None for the recipe's way
+    paired: bool = False  # each of two inputs is a sample of its own
 
 
 def open_source(

@@ -9,11 +9,12 @@ import numpy as np
 from polytoken.datasets.examples import fields_of
 from polytoken.datasets.splits import FEWEST_TO_VALIDATE, HELD_OUT_SHARE, hold_out, read_splits
 from polytoken.datasets.tables.table import is_empty, name_key
-from polytoken.progress import Reporter
+from polytoken.progress import QUIET, Reporter
 from polytoken.recipes.recipe import Recipe, same_content
 from polytoken.run.sources import Source
 from polytoken.tokenizers.molecule import identity
 
+_FEWEST_LINKED_GROUPS = 30  # a tenth of them are the rivals in a held-out search
 _Keyed = tuple[Callable[[Any], Hashable], list[Any]]  # a column's cells, and what gives each its key
 
 
@@ -36,6 +37,7 @@ def complete_splits(
 
     def draw(columns: Sequence[_Keyed]) -> np.ndarray:
         groups = _groups(columns, rows, reporter, "Splitting")
+        groups = _linked(groups, source, reporter) if source.paired and len(columns) > 1 else groups
         return hold_out(given, wanted, groups, [None] * len(given) if source.split == "random" else strata, seed)
 
     def smallest(splits: np.ndarray) -> int:
@@ -44,7 +46,7 @@ def complete_splits(
     if source.group_column is not None:
         return draw([(name_key, _group_cells(source, source.group_column, rows))])
     copies = _copy_keys(source)
-    if source.split in ("random", "stratified"):
+    if source.split in ("random", "stratified") or (source.paired and source.split is None):
         return draw(copies)
     splits = draw([(recipe.group, copies[0][1])])
     # A few large groups, as in one chemical series, cannot fill a split or would leave a class out of it.
@@ -62,6 +64,7 @@ def find_copies(source: Source, rows: Mapping[str, Sequence[int]], reporter: Rep
     if source.split_column is None and source.group_column is None:  # a drawn split keeps copies together
         return {"valid": [], "test": []}
     keys = _groups(_copy_keys(source), [row for split in rows.values() for row in split], reporter, "Finding copies")
+    keys = _linked(keys, source, QUIET) if source.paired else keys
     trained = {keys[row] for row in rows["train"] if row in keys}
     copies = {name: [row for row in rows[name] if keys.get(row) in trained] for name in ("valid", "test")}
     for name, found in copies.items():
@@ -69,6 +72,24 @@ def find_copies(source: Source, rows: Mapping[str, Sequence[int]], reporter: Rep
             first = source.table.where(found[0])
             reporter.say(f"{len(found):,} of {len(rows[name]):,} {name} inputs are also in train; the first is {first}")
     return copies
+
+
+def _linked(pairs: Mapping[int, Any], source: Source, reporter: Reporter) -> dict[int, Hashable]:
+    """Return one group for all rows that share either input, as a picture's captions and a caption's pictures do."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    nodes: dict[Hashable, int] = {}
+    ends = np.array([[nodes.setdefault(key, len(nodes)) for key in enumerate(pair)] for pair in pairs.values()]).T
+    if not nodes:
+        return {}
+    count, groups = connected_components(coo_array((np.ones(len(pairs)), tuple(ends)), (len(nodes),) * 2), False)
+    if count >= min(_FEWEST_LINKED_GROUPS, len(pairs)):
+        return dict(zip(pairs, groups[ends[0]].tolist(), strict=True))
+    finer = int(len(set(ends[1])) > len(set(ends[0])))
+    shared, own = source.inputs[1 - finer].column, source.inputs[finer].column
+    reporter.say(f"{shared} has too few values to hold some out; only copies of {own} stay together")
+    return dict(zip(pairs, ends[finer].tolist(), strict=True))
 
 
 def _copy_keys(source: Source) -> list[_Keyed]:

@@ -39,8 +39,8 @@ def train_runs(
     """Return a run for each data set by its name, which is empty where there is only the one of `fit`."""
     if settings.ensemble > 1 and any(request.objective != "supervised" for request in requests.values()):
         raise ValueError("an ensemble averages predictions, so it needs a target")
-    if settings.tune == "frozen" and all(request.objective == "next" for request in requests.values()):
-        raise ValueError("tune='frozen' leaves objective 'next' nothing to learn; use 'lora'")
+    if settings.tune == "frozen" and not _has_new_parts(requests, settings):
+        raise ValueError("tune='frozen' leaves this objective nothing to learn from text; use 'lora'")
     sets = _prepare(requests, settings, workers, reporter)
     copies = {name: _introduce(name, prepared, reporter) for name, prepared in sets.items()}
     if destination.folder is not None:
@@ -99,6 +99,13 @@ def train_runs(
         )
     destination.finish(runs, reporter)
     return runs
+
+
+def _has_new_parts(requests: Mapping[str, Request], settings: Settings) -> bool:
+    """Return whether there is more to train than a backbone and its encoder of text."""
+    headed = any(request.objective in ("supervised", "masked") for request in requests.values())
+    known = {"text"} & set(settings.start.config.layouts if settings.start else ())
+    return headed or settings.backbone.decoder_depth > 0 or set(settings.options) != known
 
 
 def _prepare(

@@ -48,6 +48,7 @@ class Seq2Seq(Objective):
     answer: Answer
     vocabulary: Vocabulary
     decoder: bool
+    label_smoothing: float = 0.0
 
     def samples(self, example: Example) -> list[Example]:
         return [Example(example.sets if self.decoder else [*example.sets, id_set(_ids(example)[:-1])])]
@@ -58,7 +59,7 @@ class Seq2Seq(Objective):
     def loss(
         self, model: Model, out: Output, examples: Sequence[Example], whole: Sequence[Example] | None = None
     ) -> Tensor:
-        return self._summed_loss(model, out, examples) / _count(whole or examples)
+        return self._summed_loss(model, out, examples, self.label_smoothing) / _count(whole or examples)
 
     def score(self, model: Model, examples: Sequence[Example]) -> Scores:
         with torch.no_grad():
@@ -94,7 +95,7 @@ class Seq2Seq(Objective):
     def _texts(self, examples: Sequence[Example]) -> list[str]:
         return [self.vocabulary.decode(_ids(example)) for example in examples]
 
-    def _summed_loss(self, model: Model, out: Output, examples: Sequence[Example]) -> Tensor:
+    def _summed_loss(self, model: Model, out: Output, examples: Sequence[Example], smoothing: float = 0.0) -> Tensor:
         answers = [_ids(example) for example in examples]
         if self.decoder:
             tokens = model.write(pack([id_set(ids[:-1]) for ids in answers]), out)
@@ -103,7 +104,7 @@ class Seq2Seq(Objective):
             rows = np.concatenate([np.arange(end - len(ids) + 1, end) for end, ids in zip(ends, answers, strict=True)])
             tokens = out.tokens.index_select(0, upload(rows, model.device))
         wanted = upload(np.concatenate([ids[1:] for ids in answers]), model.device)
-        return linear_cross_entropy(tokens, model.next_token_table("text"), wanted)
+        return linear_cross_entropy(tokens, model.next_token_table("text"), wanted, smoothing)
 
 
 def _ids(example: Example) -> np.ndarray:
