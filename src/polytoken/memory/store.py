@@ -32,7 +32,7 @@ def library() -> ModuleType:
     try:
         import lancedb
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError("a memory needs LanceDB: pip install 'polytoken[memory]'") from error
+        raise ModuleNotFoundError('a memory needs LanceDB: pip install ".[memory]"') from error
     return lancedb
 
 

@@ -119,4 +119,4 @@ def _config(model: Subject, domain: str | None) -> tuple[ModelConfig, int | None
         layouts={domain: config.layouts[domain]},
         latents={name: count for name, count in config.latents.items() if name == domain},
         outputs={_TARGET.name: 1},
-    ), run and run.context
+    ), None if run is None else run.context

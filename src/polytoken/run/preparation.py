@@ -109,7 +109,7 @@ class DividedRows:
         if self.kind == "contrastive":
             return Contrastive([spec.column for spec in self.inputs])
         if self.kind == "seq2seq":
-            options, longest = reader.options["text"], max(np.size(example.answer) for example in train)
+            options, longest = reader.options["text"], max(len(np.asarray(example.answer)) for example in train)
             self._check_spelling(options["vocab"])
             answer = Answer(self.inputs[0].column, min(longest * 3 // 2, options["limit"] or 2 * longest))
             return Seq2Seq(

@@ -47,7 +47,7 @@ def _marked(prompt: str, options: Options) -> list[int]:
 
 def _with_hits(prompt: str, hits: Sequence[Any], options: Options, room: int) -> tuple[str, list[Any]]:
     """Put before `prompt` those of a memory's `hits` that fit whole in `room` tokens, the best nearest to it."""
-    used = []
+    used: list[Any] = []
     for hit in hits:
         facts = "".join(f"\n{name}: {value}" for name, value in hit.metadata.items())
         longer = f"{hit.text or hit.source}{facts}\n\n{prompt}"

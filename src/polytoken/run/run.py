@@ -181,7 +181,7 @@ class Run:
         )
         if self.context is None:
             prompts = question_prompts(self.reader, asked, self.model.decoder is None)
-            given, sources = [""] * len(prompts), []
+            given, sources = [""] * len(prompts), list[Any]()
         else:
             given = texts("prompt", prompt)
             room = self.context - min(writer.count, self.context // 2)
