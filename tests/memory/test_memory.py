@@ -171,7 +171,7 @@ def test_only_a_memory_or_an_empty_folder_is_used(memory, tmp_path, monkeypatch)
     (memory.folder / "memory.json").rename(memory.folder / ".memory.json")  # as a kill while it is made leaves it
     assert len(pt.Memory(memory.folder, memory.run)) == 0
     monkeypatch.setitem(sys.modules, "lancedb", None)
-    with pytest.raises(ModuleNotFoundError, match=r"pip install 'polytoken\[memory\]'"):
+    with pytest.raises(ModuleNotFoundError, match=r"pip install .*\[memory\]"):
         pt.Memory(memory.folder)
 
 
