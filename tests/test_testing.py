@@ -4,6 +4,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+import trimesh
 
 import polytoken as pt
 from polytoken import registry
@@ -23,12 +24,14 @@ def inputs(samples):
         "graph": [ring, {"x": np.ones((1, 3))}],
         "number": [1.5, -20.0],
         "protein": ["GASK:VL", "K"],
+        "mesh": [trimesh.creation.box(), trimesh.creation.icosahedron()],
+        "voxels": [np.ones((3, 3, 3), bool), np.eye(9, dtype=bool)[:, :, None].repeat(4, 2)],
         "cad": [f"grid 0.05\n{DISC}", f"grid 0.05\n{DISC}{DISC.replace('new', 'join')}"],
         "robot": [{"urdf": HINGE, "state": [[0.1], [0.3]], "action": [1, 2]}, {"pose": np.eye(3), "goal": [1, 2, 3]}],
     }
 
 
-@pytest.mark.parametrize("domain", [*registry._CORE, "protein", "cad", "robot"])
+@pytest.mark.parametrize("domain", registry.BUILT_IN)
 def test_built_in_domains_keep_the_contract(domain, inputs):
     pt.testing.check_domain(domain, inputs[domain], workers=1)
 

@@ -40,7 +40,7 @@ def _episodes(inputs: Sequence[Any], options: Options) -> Iterator[Episode]:
 
 
 def _columns(episodes: Iterator[Episode]) -> Statistics:
-    widths, names = defaultdict[str, set[int]](set), defaultdict[str, list[list[str]]](list)
+    widths, names = defaultdict[str, set[int]](set), defaultdict[str, list[Sequence[str]]](list)
     counts, total = Counter[str](), 0
     for episode in episodes:
         total += 1
