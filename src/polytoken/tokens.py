@@ -1,5 +1,6 @@
 """`TokenSet`: the one record between tokenizers and models."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -10,6 +11,8 @@ from torch import Tensor
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
+
+    from polytoken.views import Picture
 
 MAX_RELATIONS = 16  # a pair's kinds are the bits of a 16-bit mask
 
@@ -56,6 +59,7 @@ class TokenSet:
     source: _Deferred[Tensor] = _Deferred()  # [N, ...] character span, atom index, pixel box or point indices
     labels: _Deferred[Sequence[str]] = _Deferred()  # [N] for people
     info: Mapping[str, Any] = field(default_factory=dict)  # facts about the whole input
+    original: Any = None  # what `source` points into, where a picture needs it: the text, the molecule
 
     def __post_init__(self) -> None:
         stored = vars(self)
@@ -106,7 +110,7 @@ class TokenSet:
         return f"TokenSet({self.domain!r}, {len(self)} tokens, {', '.join(shapes)})"
 
     def __eq__(self, other: object) -> bool:
-        """Compare what a model reads; `source`, `labels` and `info` do not count."""
+        """Compare what a model reads; `source`, `labels`, `info` and `original` do not count."""
         if not isinstance(other, TokenSet):
             return NotImplemented
         pairs = [(getattr(self, name), getattr(other, name)) for name in TENSOR_FIELDS]
@@ -145,6 +149,23 @@ class TokenSet:
             source=lambda: None if self.source is None else self.source[kept],
             labels=lambda: None if self.labels is None else [self.labels[i] for i in kept.tolist()],
         )
+
+    def plot(
+        self, path: str | os.PathLike[str] | None = None, *, weights: Any = None, relations: Sequence[str] | None = None
+    ) -> "Picture":
+        """Return a picture of the tokens, which a notebook shows; with `path`, also save it as PNG, SVG, PDF or HTML.
+
+        `weights` colours each token by a number, and `relations` names the kinds of edge to draw.
+        """
+        from polytoken.views import plot
+
+        picture = plot(self, weights, relations)
+        if path is not None:
+            picture.save(path)
+        return picture
+
+    def _repr_html_(self) -> str:
+        return self.plot()._repr_html_()
 
     def to_pyg(self) -> "Data":
         """Return a torch-geometric graph whose messages flow from each key to the query that looks at it."""

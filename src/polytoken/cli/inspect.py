@@ -7,6 +7,7 @@ import typer
 
 import polytoken
 from polytoken.cli.options import Assignments, parse_assignments
+from polytoken.files import as_path
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,6 +20,7 @@ def inspect(
     file: Annotated[Path | None, typer.Argument(help="The file to tokenize.")] = None,
     content: Annotated[str | None, typer.Option(help="A text, source code or SMILES, in place of a file.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="The tokens to list.")] = 20,
+    out: Annotated[Path | None, typer.Option(help="Also draw the tokens, as .png, .svg, .pdf or .html.")] = None,
     assignments: Assignments = None,
 ) -> None:
     """Show the tokens of one input."""
@@ -26,11 +28,17 @@ def inspect(
     from rich.table import Table
 
     from polytoken.registry import get_domain
+    from polytoken.views import plot
+    from polytoken.views.picture import picture_format
 
     if (file is None) == (content is None):
         raise ValueError("give a file, or --content with the input itself")
     if file is not None and get_domain(domain).written and not file.exists():
         raise FileNotFoundError(f"{file}: no such file; to tokenize these very characters, put --content before them")
+    if out is not None:
+        picture_format(out := as_path(out))
+        if file is not None and out.exists() and file.exists() and out.samefile(file):
+            raise ValueError(f"{out} is the input; give the picture another name")
     options = parse_assignments(assignments)
     tokens = polytoken.tokenize(domain, file or content, **options)
 
@@ -53,6 +61,9 @@ def inspect(
     Console(markup=False, emoji=False, highlight=False).print(table)
     if len(tokens) > limit:
         print(f"... and {len(tokens) - limit:,} more")
+    if out is not None:
+        plot(tokens, names=get_domain(domain).layout(options).relations).save(out)
+        print(f"The picture is in {out}")
 
 
 def _values(row: "Tensor") -> str:

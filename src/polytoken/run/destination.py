@@ -1,7 +1,7 @@
 """What training may do with whatever is already in its output folder, and what it writes there."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,12 +68,15 @@ class Destination:
         curves = self.folder / logs.FOLDER_NAME / (f"model-{member}" if member else "")
         return Checkpoint(self.folder, fingerprint, member), logs.Log(curves)
 
-    def finish(self, runs: Mapping[str, Run], reporter: Reporter) -> None:
+    def finish(self, runs: Mapping[str, Run], describe: Callable[[str], None], reporter: Reporter) -> None:
+        """Save the runs, and only when all are safe `describe` each by its name."""
         if self.folder is not None and self.team.leads:
             for name, run in runs.items():
                 run.save(self.folder_of(name), overwrite=self.overwrite or self.resume)
                 reporter.say(f"Saved to {self.folder_of(name)}")
             remove_checkpoints(self.folder)
+            for name in runs:
+                describe(name)
         self.team.wait()  # the user's script may go on to load the run
 
     def _is_finished(self, fingerprint: str | None) -> bool:

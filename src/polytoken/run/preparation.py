@@ -39,7 +39,8 @@ class Prepared:
     examples: dict[str, Sequence[Example]]  # by split
     augment: Callable[[Example, np.random.Generator], Example]
     rows: dict[str, list[int]]  # by split, counted from 0
-    skipped: list[int]  # rows only: a cause quotes the user's paths and cells, and a run may be shared
+    skipped: Mapping[int, str]  # each row's cause, which quotes the user's paths and cells, so a run keeps only the row
+    passages: bool = False  # examples are cut from the rows, not one a row
 
     def job(self, scope: str = "") -> Job:
         train, valid = self.examples["train"], self.examples["valid"]
@@ -102,7 +103,7 @@ class DividedRows:
             examples=examples,
             augment=partial(self.settings.augment, reader.options, [target.per_token for target in targets]),
             rows=rows,
-            skipped=sorted(causes),
+            skipped=causes,
         )
 
     def _objective(self, targets: Sequence[Target], reader: Reader, train: Sequence[Example]) -> Objective:

@@ -21,6 +21,7 @@ from polytoken.run import storage
 from polytoken.run.arguments import texts
 from polytoken.run.checks import get_check
 from polytoken.run.evaluation import evaluate_rows, evaluate_text
+from polytoken.run.explanation import Explanation, explain
 from polytoken.run.generation import Sourced, create_writer
 from polytoken.run.hub import open_run
 from polytoken.run.labelling import element_owners
@@ -195,6 +196,25 @@ class Run:
             found = writer.checked_texts(prompts, lambda index, text: check(before[index] + text), attempts)
         found = found if memory is None else list(map(Sourced, found, sources))
         return found[0] if single else found
+
+    def explain(
+        self,
+        x: Any,
+        *,
+        target: str | None = None,
+        label: Any = None,
+        token: int | None = None,
+        passes: int | None = None,
+    ) -> Explanation:
+        """Return the attribution, attention and biases behind the answer for one input, or for a dict by column.
+
+        Args:
+            target: One of several targets; by default the first.
+            label: The class, the next token or the written text to explain; by default the run's own choice.
+            token: Whose answer to explain, where each token has one; by default the most unusual.
+            passes: About how often the model reads the input. With fewer than its tokens, runs are hidden together.
+        """
+        return explain(self, x, target, label, token, passes)
 
     def side(self, input: str | None = None) -> "Run":
         """Return the run that embeds one input of a contrastive run, by default the first. Any other is itself."""

@@ -64,7 +64,8 @@ class DividedText:
             examples={split: examples(split) for split in SPLITS},
             augment=_cropped,
             rows=self.rows,
-            skipped=sorted(self.documents.causes),
+            skipped=self.documents.causes,
+            passages=True,
         )
 
     def _texts(self, split: str) -> Sequence[str]:

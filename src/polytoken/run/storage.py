@@ -25,6 +25,8 @@ from polytoken.training.objectives.seq2seq import Answer
 FORMAT_VERSION = 2
 _FORMAT_1_DEFAULTS = {"answer": None, "aligned": False}
 MANIFEST, WEIGHTS, REPORT = "run.json", "model.safetensors", "report.json"
+PAGES = ("report.html", "polytoken-report.html")  # the second where a file of the user's has the first name
+PAGE_MARK = "<!doctype html><!-- Written by polytoken, which replaces this file unless this comment is deleted. -->"
 # What reads an input or computes an answer. Their versions explain a prediction that differs on another machine.
 _LIBRARIES = ("polytoken", "torch", "numpy", "tokenizers", "tree-sitter", "pillow", "trimesh", "rdkit")
 
@@ -36,6 +38,13 @@ def check_destination(folder: Path, overwrite: bool) -> None:
         raise FileExistsError(f"{folder} already holds {what}; choose another folder, or ask to overwrite it")
     for name in (MANIFEST, WEIGHTS, REPORT):
         check_writable(folder / name)
+
+
+def is_page(path: Path) -> bool:
+    """Return whether `path` is a report page that training wrote."""
+    with suppress(OSError), path.open("rb") as stream:
+        return stream.read(len(PAGE_MARK)) == PAGE_MARK.encode()
+    return False
 
 
 def check_storable(reader: Reader) -> None:
@@ -68,6 +77,9 @@ def save(folder: Path, run: Mapping[str, Any], overwrite: bool) -> None:
     }
     replacing, readme = _run_files(folder), folder / card.FILE_NAME
     replacing += [readme] * card.is_ours(readme)
+    pages = [folder / name for name in PAGES if is_page(folder / name)]
+    if not ((folder / REPORT).is_file() and (folder / REPORT).read_bytes() == files[REPORT]):
+        replacing += pages  # they describe the run that goes
     if readme in replacing or not readme.exists():
         files[card.FILE_NAME] = card.model_card(run)
     write_together(folder, files | {MANIFEST: _json(manifest)}, replacing)

@@ -16,6 +16,7 @@ from polytoken.recipes.text import CONTEXT
 from polytoken.registry import Layout
 from polytoken.run.destination import Destination
 from polytoken.run.preparation import Divided, DividedRows, Prepared
+from polytoken.run.report_page import write_page
 from polytoken.run.request import Request
 from polytoken.run.run import Run, load
 from polytoken.run.running_text import DividedText
@@ -25,7 +26,8 @@ from polytoken.run.storage import check_storable
 from polytoken.training.checkpoints import fingerprint
 from polytoken.training.loop import train
 from polytoken.training.metrics import format_metrics
-from polytoken.training.objectives import NextToken, Seq2Seq
+from polytoken.training.objectives import NextToken, Seq2Seq, Supervised
+from polytoken.training.objectives.supervised import Answers
 
 
 def train_runs(
@@ -68,13 +70,14 @@ def train_runs(
             models.append(model)
         own = {name: [_part_for(name, sets[name], settings, model) for model in models] for name in sets}
 
-    runs = {}
+    runs, answers = {}, {}
     for name, prepared in sets.items():
+        scores, answers[name] = _score(name, own[name], prepared, reporter)
         report = {
             "tasks": prepared.objective.describe(),
-            **_score(name, own[name], prepared, reporter),
+            **scores,
             "examples": {split: len(found) for split, found in prepared.examples.items()},
-            "skipped": prepared.skipped,
+            "skipped": sorted(prepared.skipped),
             "schedule": asdict(settings.schedule),
             "augment": settings.augmenting,
             "label_smoothing": prepared.objective.label_smoothing,
@@ -97,7 +100,11 @@ def train_runs(
             aligned=prepared.objective.kind == "contrastive",
             report=report,
         )
-    destination.finish(runs, reporter)
+
+    def describe(name: str) -> None:
+        write_page(destination.folder_of(name), runs[name], _scope(name), sets[name], answers[name], reporter)
+
+    destination.finish(runs, describe, reporter)
     return runs
 
 
@@ -210,10 +217,18 @@ def _part_for(name: str, prepared: Prepared, settings: Settings, model: Model) -
     return part.eval()
 
 
-def _score(name: str, models: Sequence[Model], prepared: Prepared, reporter: Reporter) -> dict[str, Any]:
+def _score(
+    name: str, models: Sequence[Model], prepared: Prepared, reporter: Reporter
+) -> tuple[dict[str, Any], dict[str, list[Answers]]]:
+    """Return the report's scores and baselines, and by split the answers that a supervised run was scored on."""
     objective, examples = prepared.objective, prepared.examples
     held_out = {split: found for split, found in examples.items() if found and split != "train"}
-    scores = {split: objective.final_score(models, found) for split, found in held_out.items()}
+    answers = {}
+    if isinstance(objective, Supervised):
+        answers = {split: objective.answer(models, found) for split, found in held_out.items()}
+        scores = {split: objective.score_answers(found) for split, found in answers.items()}
+    else:
+        scores = {split: objective.final_score(models, found) for split, found in held_out.items()}
     baseline = {split: objective.baseline(examples["train"], found) for split, found in held_out.items()}
     for split, by_target in scores.items():
         for what, metrics in by_target.items():
@@ -221,4 +236,4 @@ def _score(name: str, models: Sequence[Model], prepared: Prepared, reporter: Rep
             reporter.say(f"{split} {_scope(name)}{what}: {format_metrics(metrics)}  (baseline: {beside})")
     if not scores:
         reporter.say("No rows were held out, so there is no score")
-    return {"scores": scores, "baseline": baseline}
+    return {"scores": scores, "baseline": baseline}, answers

@@ -76,6 +76,7 @@ def code(
         source=partial(_spans, sources, nodes.astype(np.int32)),
         labels=partial(_labels, ids, vocabulary),
         info=info,
+        original=[source.text for source in sources],
     )
 
 

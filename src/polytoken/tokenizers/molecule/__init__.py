@@ -98,6 +98,7 @@ def molecule(
         source=lambda: torch.from_numpy(source),
         labels=lambda: graph.labels(ids),
         info={"3d": xyz is not None, "fragments": atoms.fragments, "stereo_groups": marks.groups},
+        original=x if isinstance(x, str) else mol,  # a string is far smaller, and is read again only to be drawn
     )
 
 

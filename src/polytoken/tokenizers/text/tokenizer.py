@@ -73,6 +73,7 @@ def text(
         positions=torch.from_numpy(np.arange(len(ids), dtype=np.int32)[:, None]),
         source=lambda: torch.from_numpy(spans()),
         labels=lambda: vocabulary.labels(ids),
+        original=content,
     )
 
 

@@ -31,6 +31,15 @@ class Truth(NamedTuple):
     weights: np.ndarray  # [n] the samples or elements that each stands for
 
 
+class Answers(NamedTuple):
+    """What a run predicts of one target, beside each known value."""
+
+    truth: np.ndarray  # [n] as `Truth.values`
+    predicted: np.ndarray  # [n] values, or [n, classes] probabilities
+    weights: np.ndarray  # [n]
+    owners: np.ndarray  # [n] the index of each one's example
+
+
 @dataclass(frozen=True)
 class Supervised(Objective):
     kind = "supervised"
@@ -88,15 +97,27 @@ class Supervised(Objective):
         return self.final_score([model], examples)
 
     def final_score(self, models: Sequence[Model], examples: Sequence[Example]) -> Scores:
+        return self.score_answers(self.answer(models, examples))
+
+    def answer(self, models: Sequence[Model], examples: Sequence[Example]) -> list[Answers]:
+        """Return the answers for each target."""
         found: list[list[tuple[np.ndarray, ...]]] = [[] for _ in self.targets]
+        done = 0
         for batch, predictions in self.predict(models, examples):
             for index, predicted in enumerate(predictions):
-                truth = self._truth(index, batch)
-                found[index].append((truth.values, predicted.mean(0)[truth.rows], truth.weights))
-        joined = [[np.concatenate(column) for column in zip(*parts, strict=True)] for parts in found]
-        return {
-            t.name: metrics.score(t, *known) for t, known in zip(self.targets, joined, strict=True) if len(known[0])
-        }
+                rows, values, weights = self._truth(index, batch)
+                owners = (
+                    np.cumsum(list(map(len, batch))).searchsorted(rows, "right")
+                    if self.targets[index].per_token
+                    else rows
+                )
+                found[index].append((values, predicted.mean(0)[rows], weights, done + owners))
+            done += len(batch)
+        return [Answers(*map(np.concatenate, zip(*parts, strict=True))) for parts in found]
+
+    def score_answers(self, answers: Sequence[Answers]) -> Scores:
+        known = zip(self.targets, answers, strict=True)
+        return {t.name: metrics.score(t, own.truth, own.predicted, own.weights) for t, own in known if len(own.truth)}
 
     def baseline(self, train: Sequence[Example], examples: Sequence[Example]) -> Scores:
         scores = {}
