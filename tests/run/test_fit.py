@@ -262,12 +262,14 @@ def test_a_language_model_reads_a_repository_and_the_shortest_text(tmp_path):
         pt.fit(tmp_path / "app.py", domain="text", objective="next", split_column="split", **QUICK)
 
 
-def test_a_run_holds_no_path_or_cell_of_its_data(tmp_path):
+def test_only_the_report_page_of_a_run_holds_cells_of_its_data(tmp_path):
     (tmp_path / "secret.csv").write_text("smiles,y\nCCO,1.5\nsecret,2\nCCN,secret\nCCC,3\n")
     with pytest.warns(UserWarning, match="secret.csv, row 2"):
         run = pt.fit(tmp_path / "secret.csv", **MOLECULE, **QUICK, out=tmp_path / "run")
     assert run.report["skipped"] == [1, 2]
-    assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "run").rglob("*.*"))
+    run.save(tmp_path / "copy")
+    files = [*(tmp_path / "run").rglob("*.*"), *(tmp_path / "copy").iterdir()]
+    assert [path for path in files if b"secret" in path.read_bytes()] == [tmp_path / "run" / "report.html"]
 
 
 @pytest.mark.parametrize("moves", range(7))

@@ -72,7 +72,7 @@ class Explanation:
         layer: int | None = None,
         head: int | None = None,
     ) -> Picture:
-        """Return it all as one picture, saved to `path` if given. Attention is a mean unless a layer or head is named."""
+        """Return one picture of it all, saved to `path` if given. Attention is a mean over what is not named."""
         attended = self.attended(query)
         which = []
         for axis, (name, chosen) in enumerate({"layer": layer, "head": head}.items()):

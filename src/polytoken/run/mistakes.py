@@ -18,7 +18,7 @@ from polytoken.views.markup import Markup, table, tag
 from polytoken.views.picture import Picture, framed
 
 WORST, MOST_CLASSES = 8, 20
-_MOST_TRIED, _TOKENS_TRIED, _MOST_WRITTEN = 48, 6144, 5
+_MOST_TRIED, _TOKENS_TRIED, _MOST_WRITTEN = 32, 6144, 5
 _UNSEEN = "(never trained)"
 
 

@@ -15,7 +15,11 @@ from polytoken.views import Look, draw, relation_names
 from polytoken.views.markup import Markup, tag
 
 _CHARACTERS, _LINES = 300, 6
-_FOLDERS = re.compile(r"""(?<![^\s'"=])(?<![\w)\]]=)(?:[A-Za-z]:|file://)?(?:[/\\]+[^/\\\s'"]+)+[/\\]+""")
+# The folders of a POSIX or a Windows path, at the start of a word: a SMILES has slashes too.
+_FOLDERS = re.compile(
+    r"""(?<![^\s'"=])(?: (?:file://)? (?:/[^/\s'"]+)+ / | (?:[A-Z]:|\\\\[\w.-]+) (?:[/\\]+[^/\\\s'"]+)* [/\\]+ )""",
+    re.VERBOSE,
+)
 
 
 def excerpt(text: str) -> str:
@@ -42,10 +46,8 @@ class Quoter:
         # By name where it is known, since a pattern cannot tell where a path with spaces ends.
         files = [found.cells[row] for found in self._fields if isinstance(found.cells[row], PurePath)]
         for path in (*files, Path(self.table.where(row)), Path(self.table.name)):
-            cause = cause.replace(str(path), self._file(path))
-        for folder in (self.table.folder.absolute(), Path.cwd(), Path.home()):
-            cause = cause.replace(f"{folder}{os.sep}", "")
-        return excerpt(cause)
+            cause = cause.replace(str(path), self._file(path)) if path.is_absolute() else cause
+        return excerpt(cause.replace(f"{self.table.folder.absolute()}{os.sep}", ""))
 
     def example(self, split: str, index: int) -> Markup:
         """Show the inputs of an example: words as they are, and anything else as a small picture."""

@@ -33,7 +33,7 @@ def write_page(
         free = [path for name in storage.PAGES if not (path := folder / name).exists() or storage.is_page(path)]
         if not free:
             raise FileExistsError(f"{' and '.join(storage.PAGES)} are both your own files")
-        title = ", ".join(list(run.report["tasks"])[:MOST_TARGETS])
+        title = "Training report: " + ", ".join(list(run.report["tasks"])[:MOST_TARGETS])
         content = page(title, _parts(title, run, scope, prepared, answers), storage.PAGE_MARK)
         with written_whole(free[0]) as scratch:
             scratch.write_bytes(content)

@@ -9,7 +9,7 @@ import torch
 from polytoken.registry import domains, get_domain
 from polytoken.tokens import MAX_RELATIONS, TokenSet
 from polytoken.views import code, general, image, molecule, space, text
-from polytoken.views.colours import Look, colour_bar
+from polytoken.views.colours import Look, Scale
 from polytoken.views.picture import Picture, caption, flowed, framed
 from polytoken.views.shapes import INK
 
@@ -40,15 +40,15 @@ def plot(
     if unknown := [name for name in relations or () if name not in names]:
         held = [] if tokens.relations is None else [names[kind] for kind in tokens.relations.unique().tolist()]
         raise ValueError(f"there is no relation {unknown[0]!r}; these tokens have: {', '.join(held) or 'none'}")
-    top, key = 1.0, []
+    scale, key = Scale(), []
     if weights is not None:
         weights = np.asarray(weights.detach().cpu().double() if torch.is_tensor(weights) else weights, np.float64)
         if weights.shape != (len(tokens),) or not np.isfinite(weights).all():
             raise ValueError(f"weights must be {len(tokens):,} finite numbers, one a token")
-        top = abs(weights).max() or 1.0
-        key = [colour_bar(top, bool(weights.min() < 0))]
+        scale = Scale.of(weights)
+        key = [scale.bar()]
     title = f"{tokens.domain}: {len(tokens):,} token{'s' * (len(tokens) > 1)}"
-    return framed(flowed([caption(title, 14, INK), draw(Look(tokens, names, relations, weights, top)), *key]))
+    return framed(flowed([caption(title, 14, INK), draw(Look(tokens, names, relations, weights, scale)), *key]))
 
 
 def relation_names(tokens: TokenSet, declared: Sequence[str] | None = None) -> list[str]:

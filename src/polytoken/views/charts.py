@@ -29,10 +29,10 @@ class Axes:
 
     def picture(self, title: str, x_title: str, marks: Sequence[Shape], notes: Sequence[str] = ()) -> Picture:
         shapes: list[Shape] = [Text(_LEFT, 14, shortened(title, (self.width - _LEFT) / 7), 13)]
-        for value, name in _ticks(*self.y):
+        for value, name in _ticks(*self.y, self.height / 32):
             ends = self.at(self.x, value)
             shapes += [Outline(polyline(ends), stroke=RULE), Text(_LEFT - 6, ends[0, 1] + 4, name, 11, FAINT, "end")]
-        for value, name in _ticks(*self.x):
+        for value, name in _ticks(*self.x, self.width / 56):
             ((x, y),) = self.at(value, self.y[0])
             shapes += [
                 Outline(polyline([(x, y), (x, y + 4)]), stroke=FAINT),
@@ -50,9 +50,9 @@ def limits(values: Any, margin: float = 0.06) -> tuple[float, float]:
     return float(low - room), float(high + room)
 
 
-def _ticks(low: float, high: float) -> list[tuple[float, str]]:
-    power = 10.0 ** math.floor(math.log10((high - low) / 5))
-    step = next(size * power for size in (1, 2, 5, 10) if (high - low) / (size * power) <= 5.5)
+def _ticks(low: float, high: float, most: float) -> list[tuple[float, str]]:
+    power = 10.0 ** math.floor(math.log10((high - low) / most))
+    step = next(size * power for size in (1, 2, 5, 10) if (high - low) / (size * power) <= most)
     digits = max(math.ceil(math.log10(max(abs(low), abs(high)) / step)) + 1, 5)
     return [(n * step, f"{n * step:.{digits}g}") for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +91,7 @@ def _line_pieces(line: str, rows: np.ndarray, spans: np.ndarray, y: float) -> tu
         owners[start:stop] = row  # a node comes before those inside it
     pieces, column = [], 0.0
     edges = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(kept)]
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         text = printable(kept[start:stop]).replace("\t", "    ")
         left, column = column + len(text) - len(text.lstrip(" ")), column + cells(text)
         if text.strip(" ") and left < _COLUMNS - 3:
@@ -105,8 +106,8 @@ def _boxes(look: Look, pieces: list[_Piece], first: np.ndarray, stop: np.ndarray
         turns = np.cumsum(np.diff([piece.owner for piece in pieces], prepend=-1) != 0)
         colours = [PALE[turn % len(PALE)] for turn in turns.tolist()]
     else:
-        shares, size = look.weights / np.maximum(stop - first, 1), len(pieces) + 1
-        colours = shades((np.bincount(first, shares, size) - np.bincount(stop, shares, size)).cumsum()[:-1] / look.top)
+        shares, size = look.scale.shares(look.weights) / np.maximum(stop - first, 1), len(pieces) + 1
+        colours = shades((np.bincount(first, shares, size) - np.bincount(stop, shares, size)).cumsum()[:-1])
     marked = range(0) if look.focus is None else range(first[look.focus], stop[look.focus])
     return [
         Outline(box(x, y + 8, width, 19), colour, INK if index in marked else None, 1.5, 0.9, look.tip(owner))

@@ -1,7 +1,8 @@
 """Colours that tell tokens apart, or that show a number for each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,11 +23,27 @@ def shades(shares: np.ndarray) -> list[str]:
     return ["#{:02x}{:02x}{:02x}".format(*row) for row in mixed.round().astype(int).tolist()]
 
 
-def colour_bar(top: float, signed: bool) -> Picture:
-    steps = shades(np.linspace(-signed, 1, 40))
-    shapes = [Outline(box(52 + 4 * step, 2, 4.5, 10), colour) for step, colour in enumerate(steps)]
-    ends = [Text(46, 11, f"{-top:.2g}" if signed else "0", 11, FAINT, "end"), Text(218, 11, f"{top:.2g}", 11, FAINT)]
-    return Picture(270, 14, [*shapes, *ends])
+class Scale(NamedTuple):
+    """The numbers that get no colour and the fullest."""
+
+    low: float = 0.0
+    top: float = 1.0
+    signed: bool = False
+
+    @classmethod
+    def of(cls, weights: np.ndarray) -> "Scale":
+        """Colour starts from the least of positive numbers, since nearly even ones would else all look alike."""
+        least, top = float(weights.min()), float(abs(weights).max()) or 1.0
+        return cls(least if 0 < least < 0.999 * top else 0.0, top, least < 0)
+
+    def shares(self, weights: np.ndarray) -> np.ndarray:
+        return (weights - self.low) / (self.top - self.low)
+
+    def bar(self) -> Picture:
+        steps = shades(np.linspace(-self.signed, 1, 40))
+        shapes = [Outline(box(62 + 4 * step, 2, 4.5, 10), colour) for step, colour in enumerate(steps)]
+        left = Text(56, 11, f"{-self.top if self.signed else self.low:.3g}", 11, FAINT, "end")
+        return Picture(290, 14, [*shapes, left, Text(228, 11, f"{self.top:.3g}", 11, FAINT)])
 
 
 @dataclass(frozen=True)
@@ -37,13 +54,13 @@ class Look:
     names: Sequence[str]  # of the kinds of relation
     relations: Sequence[str] | None = None  # those to draw; None leaves it to the view
     weights: np.ndarray | None = None  # [N]
-    top: float = 1.0  # the weight that gets the fullest colour
+    scale: Scale = field(default_factory=Scale)
     focus: int | None = None  # a token to mark
     small: bool = False  # a thumbnail
 
     def colours(self, rows: np.ndarray, palette: Sequence[str], kinds: np.ndarray | None = None) -> list[str]:
         if self.weights is not None:
-            return shades(self.weights[rows] / self.top)
+            return shades(self.scale.shares(self.weights[rows]))
         return [palette[kind % len(palette)] for kind in (rows if kinds is None else kinds).tolist()]
 
     def label(self, row: int) -> str:

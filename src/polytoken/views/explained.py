@@ -8,7 +8,7 @@ import numpy as np
 from polytoken import views
 from polytoken.tokens import TokenSet
 from polytoken.views import charts
-from polytoken.views.colours import STRONG, Look, colour_bar
+from polytoken.views.colours import STRONG, Look, Scale
 from polytoken.views.picture import WIDTH, Picture, caption, flowed, framed, legend
 from polytoken.views.shapes import INK, Text
 
@@ -36,15 +36,15 @@ def draw(
 
 
 def _panel(sets: Sequence[TokenSet], names: Sequence[Sequence[str]], overlay: Overlay) -> Picture:
-    top, start, pictures = float(abs(overlay.weights).max()) or 1.0, 0, []
+    scale, start, pictures = Scale.of(overlay.weights), 0, []
     for index, tokens in enumerate(sets):
         stop = start + len(tokens)
         focus = overlay.focus - start if overlay.focus is not None and start <= overlay.focus < stop else None
         if overlay.shown is None or overlay.shown[index]:
             kinds = views.relation_names(tokens, names[index])
-            pictures.append(views.draw(Look(tokens, kinds, None, overlay.weights[start:stop], top, focus)))
+            pictures.append(views.draw(Look(tokens, kinds, None, overlay.weights[start:stop], scale, focus)))
         start = stop
-    key = [colour_bar(top, bool(overlay.weights.min() < 0))] * bool(pictures)
+    key = [scale.bar()] * bool(pictures)
     return _section(overlay.title, overlay.note, [*pictures, *key])
 
 
@@ -80,14 +80,16 @@ def _distance_bias(distances: np.ndarray, bias: np.ndarray) -> Picture:
 
 def _relation_bias(domain: str, by_name: Mapping[str, np.ndarray]) -> Picture:
     bias = np.stack(list(by_name.values()))  # [relations, layers, H]
-    top, (_, depth, heads) = float(abs(bias).max()) or 1.0, bias.shape
+    scale, (_, depth, heads) = Scale.of(np.append(bias, 0)), bias.shape
     side, flat = min((WIDTH - 140) / (depth * heads), 40), bias.reshape(len(bias), -1)
     texts = [[f"{value:.1f}" for value in row] for row in flat.round(1) + 0.0]
-    table = charts.shaded_table(list(by_name), [str(head) for head in range(heads)] * depth, flat / top, texts, side)
+    table = charts.shaded_table(
+        list(by_name), [str(head) for head in range(heads)] * depth, flat / scale.top, texts, side
+    )
     left, word = table.width - side * depth * heads, "layer " * (side * heads > 50)
     layers = [
         Text(left + (layer + 0.5) * side * heads, 11, f"{word}{layer}", anchor="middle") for layer in range(depth)
     ]
     grid = flowed([Picture(table.width, 14, layers), table], gap=0)
     note = "What a head, one a column, adds to the score of two tokens so related."
-    return _section(f"Relation bias, {domain}", note, [grid, colour_bar(top, bool(bias.min() < 0))])
+    return _section(f"Relation bias, {domain}", note, [grid, scale.bar()])

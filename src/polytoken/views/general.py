@@ -12,7 +12,7 @@ from polytoken.views.text import chips
 MOST_NODES = 400  # laying a graph out takes their square
 _MOST_LABELS, _LABELS_BELOW = 600, 40
 _MOST_VALUES, _TRACE_HEIGHT = 4000, 130
-_LAYOUT_ROUNDS = 60
+_LAYOUT_ROUNDS, _NEARBY = 60, 8
 
 
 def draw(look: Look) -> Picture:
@@ -56,7 +56,8 @@ def _linked(look: Look) -> Picture | None:
         return None
     rows = _neighbourhood(look, MOST_NODES // (1 + 3 * look.small))
     ends, _ = space.pairs_among(look, rows)
-    if not ends.size:
+    ordered = look.tokens.positions is not None and look.relations is None
+    if not ends.size or (ordered and abs(ends[0] - ends[1]).max() <= _NEARBY):  # the labels show such a chain better
         return None
     hops = np.full((len(rows),) * 2, np.inf, np.float32)
     hops[ends, ends[::-1]] = 1

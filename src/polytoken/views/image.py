@@ -29,8 +29,8 @@ def draw(look: Look) -> Picture | None:
         shapes: list[Shape] = [Bitmap(0, 0, width, height, pixels)]
     else:
         grey = (90 + 0.62 * pixels.mean(2, keepdims=True)).astype(np.uint8).repeat(3, 2)
-        shares, heat = np.clip(look.weights / look.top, -1, 1)[:, None], np.zeros((rows, columns, 4), np.uint8)
-        heat[tuple(places.T)] = np.hstack([np.where(shares < 0, COOL, WARM), 220 * abs(shares)])
+        shares, heat = look.scale.shares(look.weights)[:, None], np.zeros((rows, columns, 4), np.uint8)
+        heat[tuple(places.T)] = np.hstack([np.where(shares < 0, COOL, WARM), 185 * abs(shares)])
         shapes = [Bitmap(0, 0, width, height, layer) for layer in (grey, heat[::skip, ::skip])]
     if look.small:
         return Picture(width, height, shapes)

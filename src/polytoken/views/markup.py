@@ -17,8 +17,9 @@ h1{{font-size:24px;margin:0;overflow-wrap:anywhere}} h3{{font-size:15px;margin:1
 h2{{font-size:18px;margin:1.8em 0 .5em;border-bottom:1px solid {RULE}}}
 p,small{{color:{FAINT};margin:.4em 0}} small{{display:block}} table{{border-collapse:collapse}}
 th,td{{text-align:left;padding:.35em 1.6em .35em 0;border-bottom:1px solid {RULE};font-variant-numeric:tabular-nums}}
-th{{font-size:13px;color:{FAINT}}} td{{white-space:pre-wrap;overflow-wrap:anywhere;unicode-bidi:plaintext;min-width:4em}}
-svg{{vertical-align:top}} td svg{{display:block}}"""
+th{{font-size:13px;color:{FAINT}}} td{{white-space:pre-wrap;unicode-bidi:plaintext}}
+td div{{overflow-wrap:anywhere;unicode-bidi:plaintext}}
+svg{{vertical-align:top}} td svg{{float:left;margin-right:1em}}"""
 
 
 class Markup(str):
@@ -56,7 +57,8 @@ def svg(width: float, height: float, shapes: Iterable[Shape]) -> Markup:
 
 def _element(shape: Shape) -> str:
     if isinstance(shape, Moved):
-        return f'<g transform="translate({shape.x:.1f} {shape.y:.1f})">{"".join(map(_element, shape.shapes))}</g>'
+        move = f"translate({shape.x:.1f} {shape.y:.1f})" + f" scale({shape.scale:g})" * (shape.scale != 1)
+        return f'<g transform="{move}">{"".join(map(_element, shape.shapes))}</g>'
     if isinstance(shape, Outline):
         look = f'fill="{shape.fill or "none"}"' + f' opacity="{shape.opacity:.2g}"' * bool(shape.opacity < 1)
         look += f' stroke="{shape.stroke}" stroke-width="{shape.width:.3g}"' * bool(shape.stroke)

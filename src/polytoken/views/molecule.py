@@ -25,7 +25,7 @@ def draw(look: Look) -> Picture | None:
         mol, number = _flat(tokens.original, source)
         if mol is None:
             return None
-        size, outlines, places = _depiction(mol, look.small)
+        size, outlines, places = _depiction(mol, look.small, look.weights is None)
     bonds = np.array([(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in mol.GetBonds()], int).reshape(-1, 2)
     length = np.median(np.linalg.norm(np.diff(places[bonds], axis=1), axis=2)) if len(bonds) else _BOND
     rows, shapes = np.arange(len(tokens) * (not look.small)), list[Shape]()
@@ -67,7 +67,7 @@ def _flat(original: Any, source: np.ndarray) -> tuple[Any, np.ndarray]:
     return mol, np.searchsorted(before, np.arange(source.max() + 1))
 
 
-def _depiction(mol: Any, small: bool) -> tuple[tuple[int, int], list[Outline], np.ndarray]:
+def _depiction(mol: Any, small: bool, coloured: bool) -> tuple[tuple[int, int], list[Outline], np.ndarray]:
     """Return the size of RDKit's drawing, its outlines and the atoms' places in it."""
     from rdkit.Chem.Draw import rdMolDraw2D
 
@@ -82,7 +82,7 @@ def _depiction(mol: Any, small: bool) -> tuple[tuple[int, int], list[Outline], n
         1.2 if small else 1.6,
     )
     options.fixedBondLength, options.padding = bond / _USUAL_BOND, 0.4 / extent.min()
-    options.useAvalonAtomPalette()  # the default's yellow and cyan vanish on a pale disc
+    (options.useAvalonAtomPalette if coloured else options.useBWAtomPalette)()  # the default's yellow would vanish
     drawer.DrawMolecule(mol)
     drawer.FinishDrawing()
     outlines = []

@@ -44,7 +44,7 @@ class _Drawing(Artist):
 
     def _draw(self, renderer: Any, shape: Shape, place: Any) -> None:
         if isinstance(shape, Moved):
-            moved = (Affine2D().translate(shape.x, shape.y) + place).frozen()
+            moved = (Affine2D().scale(shape.scale).translate(shape.x, shape.y) + place).frozen()
             for part in shape.shapes:
                 self._draw(renderer, part, moved)
         elif isinstance(shape, Bitmap):
@@ -70,7 +70,7 @@ class _Drawing(Artist):
 def _paint(renderer: Any, curve: Curve, place: Any, look: Outline) -> None:
     pen = renderer.new_gc()
     pen.set_foreground(to_rgba(look.stroke or "none", look.opacity), isRGBA=True)
-    pen.set_linewidth(look.width * 72 / _PIXELS_AN_INCH if look.stroke else 0)
+    pen.set_linewidth(look.width * place.get_matrix()[0, 0] / renderer.points_to_pixels(1) if look.stroke else 0)
     pen.set_capstyle("round")
     pen.set_snap(False)
     curve.should_simplify = False  # which would drop the dots

@@ -11,7 +11,8 @@ from polytoken.views.shapes import FAINT, INK, Outline, Shape, Text, dots, segme
 
 MOST_TOKENS, MOST_POINTS, MOST_LINKS = 3000, 16_000, 6000
 _MOST_SMALL, _MOST_NAMED = 1200, 48
-_LINKS_A_TOKEN = 3  # more would hide the tokens
+_LINKS_A_TOKEN = 1.6  # a surface of triangles has 1.5, and more would hide the tokens
+_MOST_SPOKED = 256
 _SIDE, _THUMBNAIL, _INSET = (WIDTH - 20) / 2, 130, 12
 _TURN, _TILT = np.radians([-32, 26])
 # From a space with z up to right, down and depth.
@@ -55,10 +56,11 @@ def scene(look: Look, rows: np.ndarray, places: np.ndarray, colours: Sequence[st
         seen -= seen.min((0, 1))
         extent = seen.max((0, 1))[:2]
         scale = ((np.array(room) - 2 * _INSET) / np.maximum(extent, 1e-300)).min() if extent.any() else 0
-        flat = seen[..., :2] * scale + _INSET
-        width, height = extent * scale + 2 * _INSET
+        heading = np.array([0, 14 * bool(name and not look.small)])
+        flat = seen[..., :2] * scale + _INSET + heading
+        width, height = extent * scale + 2 * _INSET + heading
         shapes: list[Shape] = [
-            Outline(segments(flat[a, 0], flat[b, 0]), stroke=line_colours[kind], opacity=0.55)
+            Outline(segments(flat[a, 0], flat[b, 0]), stroke=line_colours[kind], width=1.3, opacity=0.7)
             for kind, (a, b) in reversed(links.items())
         ]
         shapes += _discs(look, rows, flat, seen[..., 2].mean(1), colours, (width * height) ** 0.5 / (1 + bool(links)))
@@ -80,7 +82,15 @@ def _discs(
         order, size = np.argsort(abs(look.weights[rows]), kind="stable"), 1.2 * size
         shapes.append(dots(flat, "#b8c0c8", size + 1.4))
     fade = 1 - 0.5 * (depth - depth.min()) / (np.ptp(depth) or 1) * (look.weights is None)
-    shapes += [dots(flat[i], colours[i], size, fade[i], look.tip(rows[i])) for i in order.tolist()]
+    spoked = flat.shape[1] > 1 and len(rows) <= _MOST_SPOKED and not look.small
+    for i in order.tolist():
+        if spoked:  # groups overlap, so colour alone would not show them; the first point is the centre
+            near = flat[i, 1 : 1 + flat.shape[1] // 2]
+            shapes.append(
+                Outline(segments(np.tile(flat[i, 0], (len(near), 1)), near), None, colours[i], 1, fade[i] / 2)
+            )
+            shapes.append(dots(flat[i, 0], colours[i], 1.8 * size, fade[i]))
+        shapes.append(dots(flat[i], colours[i], size, fade[i], look.tip(rows[i])))
     for index in np.flatnonzero(rows == look.focus):
         shapes += [dots(flat[index], INK, size + 4), dots(flat[index], colours[index], size)]
     return shapes
@@ -89,7 +99,7 @@ def _discs(
 def _names(look: Look, rows: np.ndarray, flat: np.ndarray) -> list[Text]:
     """Label each token whose label would cover no other's."""
     texts: list[Text] = []
-    for row, (x, y) in zip(rows.tolist(), (flat + (9, 4)).tolist(), strict=True):
+    for row, (x, y) in zip(rows.tolist(), np.add(flat, (9, 4)).tolist(), strict=True):
         name = shortened(look.label(row), 18)
         if not any(abs(y - t.y) < 12 and -6 * cells(name) - 12 < x - t.x < 6 * cells(t.text) + 12 for t in texts):
             texts.append(Text(x, y, name, 10))
@@ -109,7 +119,7 @@ def pairs_among(look: Look, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _links(look: Look, rows: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Return the pairs [2, E] to draw by the name of their kind, the rarest kinds first, and what was left out."""
+    """Return the pairs [2, E] of each kind, in the declared order as far as they fit; and what was left out."""
     ends, kinds = pairs_among(look, rows)
     codes = ends.min(0).astype(np.int64) * len(rows) + ends.max(0)
     alike: dict[bytes, list[str]] = {}  # a kind and its reverse are the same lines
@@ -117,9 +127,9 @@ def _links(look: Look, rows: np.ndarray) -> tuple[dict[str, np.ndarray], list[st
         if look.relations is None or look.names[kind] in look.relations:
             alike.setdefault(np.unique(codes[kinds == kind]).tobytes(), []).append(look.names[kind])
     most = _MOST_SMALL if look.small else MOST_LINKS
-    room = most if look.relations is not None else min(_LINKS_A_TOKEN * len(rows) + 20, most)
+    room = most if look.relations is not None else min(int(_LINKS_A_TOKEN * len(rows)) + 16, most)
     links, left_out = dict[str, np.ndarray](), []
-    for key in sorted(alike, key=len):
+    for key in alike:
         pairs, name = np.frombuffer(key, np.int64), " / ".join(alike[key])
         kept = pairs if len(pairs) <= room else pairs[: 0 if links else most]
         if len(kept):
