@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from polytoken.batch import pack
+from polytoken.kernels.reference import POWERS
 from polytoken.models.model import Model
 from polytoken.models.planning import set_units
 from polytoken.models.probing import Probe, probe
@@ -129,7 +130,7 @@ def explain(run: "Run", x: Any, target: str | None, label: Any, token: int | Non
         distances = _DISTANCES * set_units(batch.structure, config.layouts)[batch.structure.frames >= 0][0]
         closeness = (1 + (_DISTANCES / model.backbone.radii.cpu().numpy()[:, None]) ** 2) ** -0.5  # [H, n]
         coefficients = model.backbone.distance_bias.detach().cpu().numpy()
-        distance_bias = sum(coefficients[..., n, None] * closeness ** (n + 1) for n in range(coefficients.shape[-1]))
+        distance_bias = np.einsum("lhp,hnp->lhn", coefficients, closeness[..., None] ** np.arange(1, POWERS + 1))
     tables = {
         name: table.detach().cpu().numpy().copy()
         for name, table in zip(config.layouts, model.relation_bias, strict=True)

@@ -48,7 +48,7 @@ def mistakes(target: Target, answers: Answers, split: str, quoter: Quoter) -> It
             return [f"{truth[index]:.5g}", f"{predicted[index]:.5g}"]
         if target.multilabel:
             sets = np.flatnonzero(truth[index]), np.flatnonzero(predicted[index] > 0.5)
-            return [excerpt(", ".join(_name(target, label) for label in labels)) or "none" for labels in sets]
+            return [excerpt(", ".join(_name(target, label) for label in labels.tolist())) or "none" for labels in sets]
         return [_name(target, truth[index]), f"{_name(target, chosen[index])} ({predicted[index].max():.0%})"]
 
     worst = [index for index in np.argsort(-errors, kind="stable")[:WORST].tolist() if errors[index] > 0]
@@ -113,7 +113,8 @@ def weakest(model: Model, prepared: Prepared, split: str, quoter: Quoter) -> Ite
         if 1 < len(examples[index]) <= room:
             losses[index], room = shortfall(examples[index]), room - len(examples[index])
     worst = sorted(losses, key=losses.__getitem__, reverse=True)[:WORST]
-    header, texts = ["Input", "1 - cosine" if isinstance(objective, Contrastive) else "Loss"], [[] for _ in worst]
+    header = ["Input", "1 - cosine" if isinstance(objective, Contrastive) else "Loss"]
+    texts = [list[str]() for _ in worst]
     if isinstance(objective, Seq2Seq):
         chosen = [examples[index] for index in worst[:_MOST_WRITTEN]]
         wanted = [objective.vocabulary.decode(np.asarray(example.answer)) for example in chosen]

@@ -22,7 +22,7 @@ _CODES = {"M": Curve.MOVETO, "L": Curve.LINETO, "h": Curve.LINETO, "Q": Curve.CU
 
 
 def write(picture: Picture, path: Path, kind: str) -> None:
-    figure = Figure(figsize=(picture.width / _PIXELS_AN_INCH, picture.height / _PIXELS_AN_INCH), layout="none")
+    figure = Figure(figsize=(picture.width / _PIXELS_AN_INCH, picture.height / _PIXELS_AN_INCH))
     figure.add_artist(drawing := _Drawing(picture))
     whole = figure.bbox_inches.frozen()  # whatever the user's matplotlibrc says
     look = {"facecolor": "white", "transparent": False, "bbox_inches": whole}

@@ -91,7 +91,7 @@ def _discs(
             )
             shapes.append(dots(flat[i, 0], colours[i], 1.8 * size, fade[i]))
         shapes.append(dots(flat[i], colours[i], size, fade[i], look.tip(rows[i])))
-    for index in np.flatnonzero(rows == look.focus):
+    for index in np.flatnonzero(rows == look.focus).tolist():
         shapes += [dots(flat[index], INK, size + 4), dots(flat[index], colours[index], size)]
     return shapes
 
