@@ -41,7 +41,7 @@ def panel(domain, x, scale=1.0, relations=None, **options):
 
 def main():
     above = [panel("text", TEXT), panel("code", CODE, relations=["definition"]), panel("molecule", CAFFEINE, 0.8)]
-    below = [panel("image", sunset(), 0.5), panel("points", ring(), 0.66, groups=18)]
+    below = [panel("image", sunset(), 0.62), panel("points", ring(), 0.6, groups=18)]
     rows = [flowed(panels, 1000, 30) for panels in (above, below)]
     framed(flowed(rows, gap=16)).save(Path(__file__).parents[1] / "docs" / "tokens.svg")
 

@@ -103,7 +103,7 @@ def test_every_kind_of_run_is_explained(planted):
         (tagger, inputs[tagger.reader.inputs[0].domain], "at token"),
         (aligned, {spec.column: inputs[spec.domain] for spec in aligned.sides}, "cosine between"),
         (aligned, {aligned.sides[1].column: inputs[aligned.sides[1].domain]}, "embedding"),
-        (captioner, picture, "writing"),
+        (captioner, inputs[captioner.reader.inputs[0].domain], "writing"),
         (translator, "red blue", "writing"),
         (replace(planted, targets=()), " red fire", "embedding"),
     ]

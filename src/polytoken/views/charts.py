@@ -65,7 +65,10 @@ def curve(title: str, steps: Any, values: Any, kept: int, baseline: float | None
     points, marks = axes.at(steps, values), list[Shape]()
     if baseline:
         ends = axes.at(axes.x, baseline)
-        marks += [Outline(polyline(ends), stroke=STRONG[1]), Text(ends[1, 0], ends[1, 1] - 4, "baseline", 11, STRONG[1], "end")]
+        marks += [
+            Outline(polyline(ends), stroke=STRONG[1]),
+            Text(ends[1, 0], ends[1, 1] - 4, "baseline", 11, STRONG[1], "end"),
+        ]
     marks += [Outline(polyline(points), stroke=STRONG[0], width=1.8)] * (len(points) > 1)
     marks += [dots(points[steps == kept], STRONG[0], 13), dots(points[steps == kept], "#ffffff", 10)]
     marks += [dots(point, STRONG[0], 5, tip=f"{value:.4g}") for point, value in zip(points, values, strict=True)]

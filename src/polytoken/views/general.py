@@ -10,7 +10,7 @@ from polytoken.views.shapes import Outline, Shape, box, polyline
 from polytoken.views.text import chips
 
 MOST_NODES = 400  # laying a graph out takes their square
-_MOST_LABELS, _LABELS_BELOW = 600, 40
+_MOST_LABELS, _LABELS_BELOW, _LETTERS_BELOW = 600, 40, 260
 _MOST_VALUES, _TRACE_HEIGHT = 4000, 130
 _LAYOUT_ROUNDS, _NEARBY = 60, 8
 
@@ -21,6 +21,9 @@ def draw(look: Look) -> Picture:
         return figure
     rows = look.stretch(_LABELS_BELOW if figure or look.small else _MOST_LABELS)
     labels = [([row], shortened(look.label(row), 40)) for row in rows.tolist()]
+    if figure and len(rows) < len(look.tokens):  # they are only a sample, and long ones would dwarf the figure
+        rows = look.stretch(min(len(rows), _LETTERS_BELOW // max(len(label) + 1 for _, label in labels)))
+        labels = [([row], shortened(look.label(row), 40)) for row in rows.tolist()]
     listed, _ = chips(look, labels, look.colours(rows, PALE, _kinds(look, rows)))
     notes = look.left_out(rows)
     if figure and notes:

@@ -100,7 +100,7 @@ def _names(look: Look, rows: np.ndarray, flat: np.ndarray) -> list[Text]:
     """Label each token whose label would cover no other's."""
     texts: list[Text] = []
     for row, (x, y) in zip(rows.tolist(), np.add(flat, (9, 4)).tolist(), strict=True):
-        name = shortened(look.label(row), 18)
+        name = shortened(look.label(row), 28)
         if not any(abs(y - t.y) < 12 and -6 * cells(name) - 12 < x - t.x < 6 * cells(t.text) + 12 for t in texts):
             texts.append(Text(x, y, name, 10))
     return texts
