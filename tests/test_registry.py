@@ -133,4 +133,4 @@ def test_workers_read_an_endless_stream_and_stop_without_noise(monkeypatch, recw
     results = try_tokenize("molecule", ("C" * length for length in lengths), {}, workers=2)
     assert [len(tokens) for tokens in islice(results, 10)] == list(range(1, 11))
     results.close()
-    assert next(lengths) == 17 and not recwarn
+    assert next(lengths) <= 33 and not recwarn

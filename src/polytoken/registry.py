@@ -1,18 +1,17 @@
 """What a domain declares, and `tokenize`, which finds a domain by name."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from importlib import import_module, metadata
-from itertools import islice
-from numbers import Integral
+from itertools import islice, tee
 from pathlib import PurePath
 from typing import Any, TypeVar
 
 from polytoken.files import suffix
 from polytoken.tokens import MAX_RELATIONS, TokenSet
+from polytoken.workers import check_workers, in_workers
 
 Options = Mapping[str, Any]
 _Tokenizer = TypeVar("_Tokenizer", bound=Callable[..., TokenSet])
@@ -23,7 +22,7 @@ _CORE = ("text", "code", "image", "points", "molecule", "graph", "number")
 BUILT_IN = (*_CORE, "protein", "mesh", "voxels", "cad", "robot")
 _PACKAGE = "polytoken.tokenizers."
 _PLUG_IN_GROUP = "polytoken.domains"
-_SHARE_A_WORKER, _JOBS_A_WORKER = 2048, 16
+_SHARE_A_WORKER, _JOBS_A_WORKER, _JOBS_AHEAD = 2048, 16, 8
 
 
 class OptionError(TypeError, ValueError):
@@ -198,44 +197,36 @@ def try_tokenize(
     found.resolve(options)
     if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
         raise ValueError("expected a list of inputs, not a single one")
-    if not isinstance(workers, Integral) or workers < 1:
-        raise ValueError(f"workers must be a whole number, at least 1, not {workers!r}")
+    check_workers(workers)
     if workers == 1:
-        yield from map(partial(_attempt, found, options), inputs)
+        yield from _attempts(found, options, inputs)
         return
 
-    # joblib's processes need no `__main__` guard in the user's script, and can run a domain defined there.
-    from joblib import Parallel, delayed
-
-    remaining = iter(inputs)
-    with Parallel(workers, return_as="generator", max_nbytes=None, batch_size=1) as parallel:
-        # Workers never wait for a slow reader, so they get a share at a time, which bounds the results in memory.
+    def jobs(remaining: Iterator[Any]) -> Iterator[list[Any]]:
         while share := list(islice(remaining, _SHARE_A_WORKER * workers)):
             # A job costs as much as a small molecule, so each holds many inputs; several a worker even out the load.
             size = -(-len(share) // (_JOBS_A_WORKER * workers))
-            parts = [share[start : start + size] for start in range(0, len(share), size)]
-            results = parallel(delayed(_attempt_in_worker)(found, options, part) for part in parts)
-            try:
-                for attempts, caught in results:
-                    for message in caught:
-                        warnings.warn(message, stacklevel=3)
-                    yield from attempts
-            finally:
-                with warnings.catch_warnings(action="ignore"):  # of unused results, after an error or Ctrl-C
-                    results.close()
+            yield from (share[start : start + size] for start in range(0, len(share), size))
+
+    for attempts in in_workers(partial(_attempt_all, found, options), jobs(iter(inputs)), workers, ahead=_JOBS_AHEAD):
+        yield from attempts
 
 
 def _tokenize(domain: Domain, options: Options, x: Any) -> TokenSet:
     try:
         tokens = domain.tokenizer(x, **options)
     except ValueError as error:
-        is_file = isinstance(x, PurePath) or (isinstance(x, str) and not domain.written)
-        if is_file and str(PurePath(x)) not in str(error):
-            raise ValueError(f"{x}: {error}") from error
+        if (named := _naming_file(domain, x, error)) is not error:
+            raise named from error
         raise
     if not isinstance(tokens, TokenSet) or tokens.domain != domain.name:
         raise TypeError(f"the {domain.name} tokenizer must return TokenSet(domain={domain.name!r}, ...)")
     return tokens
+
+
+def _naming_file(domain: Domain, x: Any, error: ValueError) -> ValueError:
+    is_file = isinstance(x, PurePath) or (isinstance(x, str) and not domain.written)
+    return ValueError(f"{x}: {error}") if is_file and str(PurePath(x)) not in str(error) else error
 
 
 def _attempt(domain: Domain, options: Options, x: Any) -> TokenSet | ValueError | OSError:
@@ -245,9 +236,18 @@ def _attempt(domain: Domain, options: Options, x: Any) -> TokenSet | ValueError 
         return error
 
 
-def _attempt_in_worker(
-    domain: Domain, options: Options, inputs: list[Any]
-) -> tuple[list[TokenSet | ValueError | OSError], list[Warning | str]]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        return [_attempt(domain, options, x) for x in inputs], [warning.message for warning in caught]
+def _attempts(domain: Domain, options: Options, inputs: Iterable[Any]) -> Iterator[TokenSet | ValueError | OSError]:
+    """A tokenizer that is faster on many has an attribute `each(inputs, **options)`, of their tokens or errors."""
+    if each := getattr(domain.tokenizer, "each", None):
+        inputs, ahead = tee(inputs)
+        try:
+            results = each(ahead, **domain.resolve(options))
+        except ValueError:  # a bad option, which is every input's error
+            results = map(partial(_attempt, domain, options), ahead)
+        pairs = zip(inputs, results, strict=True)
+        return (_naming_file(domain, x, got) if isinstance(got, ValueError) else got for x, got in pairs)
+    return map(partial(_attempt, domain, options), inputs)
+
+
+def _attempt_all(domain: Domain, options: Options, inputs: list[Any]) -> list[TokenSet | ValueError | OSError]:
+    return list(_attempts(domain, options, inputs))

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polytoken.datasets.numbers import parse_numbers
+from polytoken.datasets.numbers import find_convention, parse_numbers
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,6 @@ def test_formatted_numbers_come_back(cents, marks):
 
 @given(st.lists(st.text("019.,-+e '−\n")))
 def test_each_cell_is_a_value_a_blank_or_an_error(cells):
-    numbers = parse_numbers(cells, settle=lambda mark: mark)
+    numbers = parse_numbers(cells, find_convention(cells, settle=lambda mark: mark))
     for index in range(len(cells)):
         assert [np.isfinite(numbers.values[index]), numbers.blank[index], index in numbers.errors].count(True) == 1

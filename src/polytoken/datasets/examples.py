@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice, tee
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from polytoken.tokens import TokenSet
 # Starting a worker takes about as long as importing torch, so workers are used only for longer jobs.
 _TRIAL_SECONDS, _WORTH_WORKERS_SECONDS = 2.0, 10.0
 _CELLS_JUDGED = 1000
+_ROWS_AT_ONCE, _TRIED_AT_ONCE = 1024, 64
 
 
 @dataclass(frozen=True)
@@ -88,12 +89,21 @@ class Field(NamedTuple):
 
 def fields_of(table: Table, inputs: Sequence[Input]) -> list[Field]:
     """Return a field for each input, except that all columns of numbers make one, the last."""
-    fields = [Field(spec.column, spec.domain, spec.cells(table)) for spec in inputs if spec.domain != "number"]
-    if numbers := {spec.column: spec.cells(table) for spec in inputs if spec.domain == "number"}:
-        rows = (dict(zip(numbers, row, strict=True)) for row in zip(*numbers.values(), strict=True))
-        blank = None if fields else dict.fromkeys(numbers)  # beside another input, numbers may all be unknown
-        fields.append(Field("", "number", [None if row == blank else row for row in rows]))
-    return fields
+    return [_field(table, group, alone=len(group) == len(inputs)) for group in _grouped(inputs)]
+
+
+def _grouped(inputs: Sequence[Input]) -> list[list[Input]]:
+    numbers = [spec for spec in inputs if spec.domain == "number"]
+    return [[spec] for spec in inputs if spec.domain != "number"] + [numbers] * bool(numbers)
+
+
+def _field(table: Table, group: Sequence[Input], alone: bool) -> Field:
+    if group[0].domain != "number":
+        return Field(group[0].column, group[0].domain, group[0].cells(table))
+    numbers = {spec.column: spec.cells(table) for spec in group}
+    rows = (dict(zip(numbers, row, strict=True)) for row in zip(*numbers.values(), strict=True))
+    blank = dict.fromkeys(numbers) if alone else None  # beside another input, numbers may all be unknown
+    return Field("", "number", [None if row == blank else row for row in rows])
 
 
 @dataclass(frozen=True)
@@ -137,10 +147,14 @@ class Reader:
 
     def read(self, table: Table, workers: int | None = None) -> Iterator[list[TokenSet] | str]:
         """Yield each row's token sets, or why it has none."""
-        columns = [self._read_field(found, workers) for found in fields_of(table, self.inputs)]
+        columns = [self._read_field(table, group, workers) for group in _grouped(self.inputs)]
         for row, results in enumerate(zip(*columns, strict=True)):
             causes = [result for result in results if isinstance(result, str)]
             yield table.errors.get(row) or "; ".join(causes) or self.conform(results)
+
+    def own_columns(self, table: Table) -> Table:
+        """Return the columns that are read, as a table whose parts each read as they do in the whole."""
+        return _columns_of(table, self.inputs)
 
     def for_values(self) -> "Reader":
         """Return the reader of Python values, where a `str` is content if its domain has a written form."""
@@ -160,9 +174,12 @@ class Reader:
         except ValueError as error:
             return str(error)
 
-    def _read_field(self, found: Field, workers: int | None) -> Iterator[TokenSet | str]:
-        name, domain, cells = found
-        results = _tokenize_all(domain, [x for x in cells if x is not None], self.options[domain], workers)
+    def _read_field(self, table: Table, group: Sequence[Input], workers: int | None) -> Iterator[TokenSet | str]:
+        domain, parts = group[0].domain, _columns_of(table, group).parts(_ROWS_AT_ONCE)
+        name, alone = "" if domain == "number" else group[0].column, len(group) == len(self.inputs)
+        cells, ahead = tee(chain.from_iterable(_field(part, group, alone).cells for part in parts))
+        filled = (x for x in ahead if x is not None)
+        results = _tokenize_all(domain, filled, len(table), self.options[domain], workers)
         id_sizes = get_domain(domain).layout(self.options[domain]).id_sizes
         for cell in cells:
             if cell is None:
@@ -174,6 +191,10 @@ class Reader:
                 yield result
             else:
                 yield f"{name}: {cause}" if name and len(self.inputs) > 1 else cause
+
+
+def _columns_of(table: Table, inputs: Sequence[Input]) -> Table:
+    return table.select([spec.column for spec in inputs], [spec.column for spec in inputs if spec.domain == "number"])
 
 
 def _undeclared_ids(tokens: TokenSet, sizes: Sequence[int]) -> str:
@@ -195,19 +216,20 @@ def name_files(cells: Sequence[Any], domain: str, share: float = 1.0) -> bool:
 
 
 def _tokenize_all(
-    domain: str, inputs: list[Any], options: Options, workers: int | None
+    domain: str, inputs: Iterator[Any], count: int, options: Options, workers: int | None
 ) -> Iterator[TokenSet | Exception]:
-    """Tokenize in `workers` processes. For None, start in this one and call in all cores if the job proves long."""
+    """Tokenize in `workers` processes. For None, start in this one and call in all cores if `count` proves long."""
     done, spent = 0, 0.0
     if workers is None:
         from joblib import cpu_count
 
-        workers, serial = cpu_count(), try_tokenize(domain, inputs, options)
-        while done < len(inputs) and (spent < _TRIAL_SECONDS or spent * len(inputs) < _WORTH_WORKERS_SECONDS * done):
+        workers = cpu_count()
+        while spent < _TRIAL_SECONDS or spent * count < _WORTH_WORKERS_SECONDS * done:
+            if not (some := list(islice(inputs, min(done // 4 + 1, _TRIED_AT_ONCE)))):
+                return
             start = time.perf_counter()
-            result = next(serial)
+            results = list(try_tokenize(domain, some, options))
             spent += time.perf_counter() - start if done else 0  # the first one imports the domain's library
-            done += 1
-            yield result
-    if done < len(inputs):
-        yield from try_tokenize(domain, inputs[done:], options, workers)
+            done += len(some)
+            yield from results
+    yield from try_tokenize(domain, inputs, options, workers)

@@ -6,7 +6,8 @@ import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,7 @@ _PATTERNS = {
 _TO_PYTHON = {".": str.maketrans("", "", ", "), ",": str.maketrans(",", ".", ". ")}
 _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {".": "point", ",": "comma"}
+_CELLS_REMEMBERED = 2**14
 
 
 @dataclass(frozen=True)
@@ -38,43 +40,50 @@ class Numbers:
     errors: dict[int, str]  # row index -> cause
 
 
-def parse_numbers(
+class Convention(NamedTuple):
+    decimal: str
+    mixed: bool  # whether some values have the other mark
+
+
+def find_convention(
     cells: Sequence[Any],
     settle: Callable[[str], str | None] = lambda mark: "." if mark == "." else None,
     where: Callable[[int], str] = lambda index: f"row {index + 1}",
-) -> Numbers:
-    """Read a column with the decimal mark that most of its values show.
+) -> Convention:
+    """Return the decimal mark that most of a column's values show.
 
     Where values like `1,234` leave it open, `settle` gets their mark and returns the decimal one, or None to
     refuse the column. `where` names a row in that refusal.
     """
-    counts = Counter(cell for cell in cells if isinstance(cell, str))
-    texts = {cell: _plain(cell) for cell in counts}
-    marks = {cell: _possible_marks(text) for cell, text in texts.items()}
-    votes: Counter[str] = Counter()
-    for cell, count in counts.items():
-        votes[marks[cell]] += count
+    form = lru_cache(_CELLS_REMEMBERED)(_form)
+    forms = Counter(form(cell) for cell in cells if isinstance(cell, str))
+    votes = {mark: sum(count for (marks, _), count in forms.items() if marks == mark) for mark in ".,"}
     decimal = "," if votes[","] > votes["."] else "."
     for mark in ".,":
-        doubtful = [cell for cell, text in texts.items() if marks[cell] == ".," and mark in text]
-        proven = any(len(marks[cell]) == 1 and mark in text for cell, text in texts.items())
+        doubtful = [(marks, used) for marks, used in forms if marks == ".," and mark in used]
+        proven = any(len(marks) == 1 and mark in used for marks, used in forms)
         # One mistyped 2,5 must not turn a column of 5.123 into thousands.
-        if not proven and sum(map(counts.__getitem__, doubtful)) > votes[_OTHER_MARK[mark]]:
+        if not proven and sum(map(forms.__getitem__, doubtful)) > votes[_OTHER_MARK[mark]]:
             if (settled := settle(mark)) is None:
-                index = next(i for i, cell in enumerate(cells) if isinstance(cell, str) and cell == doubtful[0])
-                text = texts[doubtful[0]]
+                index = next(i for i, cell in enumerate(cells) if isinstance(cell, str) and form(cell) in doubtful)
+                cell, text = cells[index], _plain(cells[index])
                 raise ValueError(
-                    f"{where(index)}: {doubtful[0]!r} could be {text.replace(mark, '')} or {text.replace(mark, '.')}0; "
+                    f"{where(index)}: {cell!r} could be {text.replace(mark, '')} or {text.replace(mark, '.')}0; "
                     "write the column's numbers in one of these two forms"
                 )
             decimal = settled
-    mixed = votes[_OTHER_MARK[decimal]] > 0
+    return Convention(decimal, votes[_OTHER_MARK[decimal]] > 0)
 
+
+def parse_numbers(cells: Sequence[Any], convention: Convention | None = None) -> Numbers:
+    """Read a column, or a part of one whose `convention` is known."""
+    decimal, mixed = convention or find_convention(cells)
+    from_text = lru_cache(_CELLS_REMEMBERED)(lambda cell: _from_text(_plain(cell), decimal, mixed))
     values = np.full(len(cells), np.nan)
     errors = {}
     for index, cell in enumerate(cells):
         try:
-            value = _from_text(texts[cell], marks[cell], decimal, mixed) if isinstance(cell, str) else _from_value(cell)
+            value = from_text(cell) if isinstance(cell, str) else _from_value(cell)
             if math.isinf(value):
                 raise ValueError("is not a finite number")
             values[index] = value
@@ -106,7 +115,16 @@ def _possible_marks(text: str) -> str:
     return ("." if _PATTERNS["."].fullmatch(text) else "") + ("," if _PATTERNS[","].fullmatch(text) else "")
 
 
-def _from_text(text: str, marks: str, decimal: str, mixed: bool) -> float:
+def _form(cell: str) -> tuple[str, str]:
+    """Return the decimal marks under which `cell` is a number, and the marks that are in it."""
+    text = _plain(cell)
+    return _possible_marks(text), "." * ("." in text) + "," * ("," in text)
+
+
+def _from_text(text: str, decimal: str, mixed: bool) -> float:
+    if decimal == "." and "," not in text and not mixed and _PATTERNS["."].fullmatch(text):  # the usual case
+        return float(text.replace(" ", ""))
+    marks = _possible_marks(text)
     if not marks:
         if text.lower() in BLANK_WORDS:
             return math.nan

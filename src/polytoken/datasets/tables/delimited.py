@@ -5,11 +5,12 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 from polytoken.datasets.numbers import is_number
+from polytoken.datasets.spool import store_of
 from polytoken.datasets.tables.grid import HEAD_ROWS, extent, find_header, grid_table, names_found
-from polytoken.datasets.tables.table import MAX_CELLS, MAX_TABLE_BYTES, Table
+from polytoken.datasets.tables.table import MAX_CELLS, MAX_TABLE_BYTES, Table, limit_in
 
 # The csv module needs a separator even for one column; this noncharacter is in no text.
 _NO_SEPARATOR = "\uffff"
@@ -23,23 +24,21 @@ class _Dialect:
     one_line: bool = False  # no cell holds a line break
 
 
-def split_lines(text: str) -> list[str]:
-    """Return the lines with their ends. `str.splitlines` would also break at form feeds and U+2028."""
-    lines = re.findall(r"[^\r\n]*+(?:\r\n?|\n|\Z)", text)[:-1]
-    if lines and lines[0].startswith("```"):  # copied from Markdown with its fence
-        last = max(index for index, line in enumerate(lines) if line.strip())
-        lines[0] = "\n"
-        if lines[last].strip() == "```":
-            del lines[last:]
-    return lines
+def without_fence(lines: Sequence[str]) -> Sequence[str]:
+    """Return the lines without the fence that a copy from Markdown has."""
+    if not (lines and lines[0].startswith("```")):
+        return lines
+    last = next(index for index in reversed(range(len(lines))) if lines[index].strip())
+    return store_of(lines)(chain(["\n"], islice(lines, 1, last if last and lines[last].strip() == "```" else None)))
 
 
-def read_delimited(name: str, text: str, expect: Sequence[str], separators: str) -> Table:
-    """Read `text` with whichever of `separators` fits best, the earlier among equals."""
-    if max(map(text.count, separators.strip(" "))) > MAX_CELLS:
-        raise ValueError(f"{name}: passes the limit of {MAX_CELLS:,} cells")
+def read_delimited(name: str, lines: Sequence[str], expect: Sequence[str], separators: str) -> Table:
+    """Read `lines` with whichever of `separators` fits best, the earlier among equals."""
+    most = limit_in(store_of(lines), MAX_CELLS)
+    if sum(map(len, lines)) > most and any(sum(line.count(s) for line in lines) > most for s in separators.strip(" ")):
+        raise ValueError(f"{name}: passes the limit of {most:,} cells")
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TABLE_BYTES))
-    lines = split_lines(text)
+    lines = without_fence(lines)
     dialect = max(
         (_try_separator(name, lines, separator, expect) for separator in separators),
         key=lambda trial: trial[0],
@@ -47,9 +46,9 @@ def read_delimited(name: str, text: str, expect: Sequence[str], separators: str)
     rows, broken, spans = _parse(name, lines, dialect, len(lines))
     top = find_header(rows, expect)
     # Where most cells of several lines are plainly that, the file's quotes can be trusted.
-    doubtful = [
-        index for index, span in spans.items() if _look_like_rows(span[:HEAD_ROWS] + span[HEAD_ROWS:][-1:], dialect)
-    ]
+    doubtful = store_of(lines)(
+        index for index, span in spans if _look_like_rows(span[:HEAD_ROWS] + span[HEAD_ROWS:][-1:], dialect)
+    )
     if 2 * len(doubtful) > len(spans) and doubtful[0] > top:
         reading = "one cell"
         if dialect.separator == "\t":  # much TSV is written with no quoting at all
@@ -57,7 +56,8 @@ def read_delimited(name: str, text: str, expect: Sequence[str], separators: str)
             rows, broken, _ = _parse(name, lines, replace(dialect, one_line=True), len(lines))
         cause = f"quotes enclose several lines that each look like a row; they were read as {reading}"
         warnings.warn(f"{name}, row {doubtful[0] - top}: {cause}", stacklevel=2)
-    if len(rows) > top + 1 and lines[-1][-1] not in "\r\n" and 0 < len(rows[-1]) < min(map(len, rows[top:-1])):
+    unended = len(rows) > top + 1 and lines[-1][-1] not in "\r\n"
+    if unended and 0 < len(rows[-1]) < min(map(len, islice(rows, top, len(rows) - 1))):
         warnings.warn(f"{name}, row {len(rows) - 1 - top}: the file ends inside this row", stacklevel=2)
     if dialect.separator == " ":  # spaces cannot show which cell is the empty one
         width = extent(rows[top])
@@ -66,7 +66,7 @@ def read_delimited(name: str, text: str, expect: Sequence[str], separators: str)
 
 
 def _try_separator(
-    name: str, lines: list[str], separator: str, expect: Sequence[str]
+    name: str, lines: Sequence[str], separator: str, expect: Sequence[str]
 ) -> tuple[tuple[int, bool, int], _Dialect]:
     """Return how well `separator` fits the first lines, and the dialect that goes with it."""
     rows = _parse(name, lines, _Dialect(separator, padded=separator != "\t"), HEAD_ROWS)[0]
@@ -83,15 +83,14 @@ def _try_separator(
 
 
 def _parse(
-    name: str, lines: list[str], dialect: _Dialect, limit: int
-) -> tuple[list[list[str]], dict[int, str], dict[int, list[str]]]:
-    """Return the first `limit` rows, the causes for broken ones, and the lines of those that span several.
+    name: str, lines: Sequence[str], dialect: _Dialect, limit: int
+) -> tuple[Sequence[list[str]], dict[int, str], Sequence[tuple[int, list[str]]]]:
+    """Return the first `limit` rows, the causes for broken ones, and the index and lines of those of several.
 
     A quote that breaks the rules is taken as text, and reading goes on at the next line, so it swallows no rows.
     """
-    rows: list[list[str]] = []
+    rows, spans = store_of(lines)(), store_of(lines)()
     broken: dict[int, str] = {}
-    spans: dict[int, list[str]] = {}
     start = lines_read = 0
     while start < len(lines) and len(rows) < limit:
         rest = map(lines.__getitem__, range(start, len(lines)))
@@ -103,9 +102,9 @@ def _parse(
                 if end == start + 1:
                     rows.append(row)
                 elif dialect.one_line:
-                    rows += [_split(line, dialect) for line in lines[start:end]]
+                    rows.extend(_split(line, dialect) for line in lines[start:end])
                 else:
-                    spans[len(rows)] = lines[start:end]
+                    spans.append((len(rows), lines[start:end]))
                     rows.append(row)
                 start = end
         except csv.Error:

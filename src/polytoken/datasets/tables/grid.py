@@ -3,16 +3,20 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from polytoken.datasets.numbers import is_number, parse_numbers
+from polytoken.datasets.numbers import find_convention, is_number, parse_numbers
+from polytoken.datasets.spool import mapped, store_of
 from polytoken.datasets.tables.table import Table, build_table, check_size, is_empty, name_key
 
 Row = Sequence[Any]
 
 HEAD_ROWS = 200
+_ROWS_SUMMED_AT_ONCE = 2**14
 _SUMMARY_WORDS = frozenset(
     {"total", "totals", "grand total", "sum", "summe", "gesamt", "mean", "average", "合计", "总计"}
 )
@@ -67,20 +71,20 @@ def grid_table(
     if not (named := extent(header)):
         raise ValueError(f"{name}: the table is empty")
     _warn_of_rows_above(name, rows, top)
-    body = rows[top + 1 :]
     single = sum(not is_empty(cell) for cell in header) == 1
-    places = _data_places(body, keep_gaps=single and all(extent(row) in (0, named) for row in body))
-    data = [body[place - 1] for place in places]
-    width = len(header)
-    check_size(name, len(data), width)
+    keep_gaps = single and all(extent(row) in (0, named) for row in islice(rows, top + 1, None))
+    places, store, width = _data_places(rows, top, keep_gaps), store_of(rows), len(header)
+    check_size(name, len(places), width, store)
+    data = store(rows[top + place] for place in places)
 
     errors = _long_rows(data, width, named)
     if broken:
         errors |= {index: broken[top + place] for index, place in enumerate(places) if top + place in broken}
-    data = [row if len(row) >= width else [*row, *[""] * (width - len(row))] for row in data]
+    if min(map(len, data), default=width) < width:
+        data = store(row if len(row) >= width else [*row, *[""] * (width - len(row))] for row in data)
     if not single:
         errors |= {index: "repeats the header" for index, row in enumerate(data) if row == header}
-    columns = [[row[position] for row in data] for position in range(width)]
+    columns = [mapped(itemgetter(position), data) for position in range(width)]
     if _starts_with_units(columns):
         errors[0] = "holds units or remarks on the header, not data"
     if _ends_in_summary(columns):
@@ -95,33 +99,32 @@ def _warn_of_rows_above(name: str, rows: Sequence[Row], top: int) -> None:
         warnings.warn(f"{name}: the header is on line {top + 1}; the lines above it were left out", stacklevel=2)
 
 
-def _data_places(body: Sequence[Row], keep_gaps: bool) -> Sequence[int]:
-    """Return the numbers, from 1, of the rows that hold data.
+def _data_places(rows: Sequence[Row], top: int, keep_gaps: bool) -> Sequence[int]:
+    """Return the numbers, from 1 below `rows[top]`, of the rows that hold data.
 
     In a table of one column, an empty line between rows is how a spreadsheet saves an empty cell, so it stays,
     unless the whole file is double-spaced.
     """
-    places = [place for place, row in enumerate(body, 1) if extent(row)]
-    if not keep_gaps or (len(places) > 1 and places == list(range(2, places[-1] + 1, 2))):
+    places = store_of(rows)(place for place, row in enumerate(islice(rows, top + 1, None), 1) if extent(row))
+    if not keep_gaps or (len(places) > 1 and all(place == 2 * count for count, place in enumerate(places, 1))):
         return places
     end = places[-1] if places else 0
-    while end < len(body) and body[end] == [""]:  # an empty cell in quotes, as pandas writes it
+    while top + 1 + end < len(rows) and rows[top + 1 + end] == [""]:  # an empty cell in quotes, as pandas writes it
         end += 1
     return range(1, end + 1)
 
 
 def _long_rows(data: Sequence[Row], width: int, named: int) -> dict[int, str]:
     """Find the rows whose cells an unquoted separator has pushed to the right."""
-    long = [index for index, row in enumerate(data) if len(row) > width]
-    if not long:
+    if max(map(len, data), default=0) <= width:
         return {}
     # Where the last column is sometimes empty, a shifted row looks like one that merely ends in a separator.
     optional = any(0 < extent(row) < named for row in data)
     usual = most_common(map(len, data))
     return {
-        index: f"has {len(data[index])} cells but the header has {width}; put quotes around cells with a separator"
-        for index in long
-        if extent(data[index]) > named or (optional and len(data[index]) > usual)
+        index: f"has {len(row)} cells but the header has {width}; put quotes around cells with a separator"
+        for index, row in enumerate(data)
+        if len(row) > width and (extent(row) > named or (optional and len(row) > usual))
     }
 
 
@@ -142,10 +145,20 @@ def _ends_in_summary(columns: list[list[Any]]) -> bool:
     for cells in columns:
         if isinstance(cells[-1], str) and cells[-1].upper().startswith(("=SUM(", "=SUBTOTAL(", "=AVERAGE(")):
             return True
-        values = parse_numbers(cells, settle=lambda mark: mark).values
-        above = values[:-1][~np.isnan(values[:-1])]
-        with np.errstate(all="ignore"):
-            new = above.any() and values[-1] not in above  # a review that reads "average" may well be rated 3
-            if new and np.isclose(values[-1], [above.sum(), above.mean()], rtol=0.01).any():
-                return True
+        if is_number(str(cells[-1])) and _sums_up(cells):
+            return True
     return False
+
+
+def _sums_up(cells: Sequence[Any]) -> bool:
+    convention = find_convention(cells, settle=lambda mark: mark)
+    (last,) = parse_numbers([cells[-1]], convention).values
+    total, count, nonzero = np.float64(0), 0, False
+    with np.errstate(all="ignore"):
+        for start in range(0, len(cells) - 1, _ROWS_SUMMED_AT_ONCE):
+            values = parse_numbers(cells[start : min(start + _ROWS_SUMMED_AT_ONCE, len(cells) - 1)], convention).values
+            above = values[~np.isnan(values)]
+            if last in above:  # a review that reads "average" may well be rated 3
+                return False
+            total, count, nonzero = total + above.sum(), count + len(above), nonzero or bool(above.any())
+        return nonzero and bool(np.isclose(last, [total, total / count], rtol=0.01).any())

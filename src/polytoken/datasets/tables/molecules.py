@@ -1,16 +1,17 @@
 """Files of many molecules as tables. Records are cut apart here; the molecule tokenizer reads each one."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import dropwhile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, dropwhile
+from operator import itemgetter
 
-from polytoken.datasets.tables.delimited import read_delimited, split_lines
+from polytoken.datasets.spool import Store, mapped, store_of
+from polytoken.datasets.tables.delimited import read_delimited, without_fence
 from polytoken.datasets.tables.grid import grid_table, names_found
 from polytoken.datasets.tables.records import from_records
 from polytoken.datasets.tables.table import Table, check_size, name_key
 from polytoken.files import unify_newlines
 
-_RECORD_END = re.compile(r"^\$\$\$\$[ \t]*$\n?", re.MULTILINE)
 _COUNTS_LINE = re.compile(r"^[ \d]{6}.{0,40}[Vv][23]000[ \t]*$", re.MULTILINE)
 _BLOCK_END = re.compile(r"^M +END[ \t]*$\n?", re.MULTILINE)
 _FIELD_NAME = re.compile(r"^>[^<\n]*+<(.+)>[^>\n]*+$\n?", re.MULTILINE)
@@ -21,14 +22,19 @@ _SMILES_LINE = re.compile(r"\s*(\S*(?: \|[^|]*\|)?)\s*(.*)", re.DOTALL)
 Record = tuple[dict[str, str], str | None]  # the cells, and the cause if the record is broken
 
 
-def read_sdf(name: str, text: str) -> Table:
-    *closed, last = _RECORD_END.split(unify_newlines(text))
-    records = [record for chunk in closed for record in _sdf_records(chunk)]
-    if last.strip(" \t\n\x1a\0"):
-        records += _sdf_records(last)
-        cells, cause = records[-1]
+def read_sdf(name: str, lines: Iterable[str], store: Store) -> Table:
+    records, open_lines = store(), list[str]()
+    for line in lines:
+        if line[0] == "$" and line.rstrip(" \t\r\n") == "$$$$":
+            records.extend(_sdf_records(unify_newlines("".join(open_lines))))
+            open_lines.clear()
+        else:
+            open_lines.append(line)
+    if (last := unify_newlines("".join(open_lines))).strip(" \t\n\x1a\0"):
+        *whole, (cells, cause) = _sdf_records(last)
         if cause is None and _FIELD_NAME.search(last) and not last.endswith("\n\n"):
-            records[-1] = cells, "is cut off: the file ends inside its data fields"
+            cause = "is cut off: the file ends inside its data fields"
+        records.extend([*whole, (cells, cause)])
     return _molecule_table(name, records)
 
 
@@ -78,36 +84,37 @@ def read_mol2(name: str, text: str) -> Table:
     return _molecule_table(name, records)
 
 
-def _molecule_table(name: str, records: list[Record]) -> Table:
+def _molecule_table(name: str, records: Sequence[Record]) -> Table:
     if not records:
         raise ValueError(f"{name}: holds no molecules")
-    table = from_records(name, [cells for cells, _ in records], unit="record", structure="molecule")
+    table = from_records(name, mapped(itemgetter(0), records), unit="record", structure="molecule")
     table.errors = {index: cause for index, (_, cause) in enumerate(records) if cause}
     return table
 
 
-def read_smiles(name: str, text: str, expect: Sequence[str]) -> Table:
+def read_smiles(name: str, lines: Sequence[str], expect: Sequence[str]) -> Table:
     """Read a SMILES a line, then a name or more cells. A header is known by a name such as `SMILES` in it."""
-    lines = [line.rstrip("\r\n") for line in split_lines(text)]
+    store, rest = store_of(lines), (line.rstrip("\r\n") for line in without_fence(lines))
+    first = next(rest, "")
     # No SMILES starts with a bond, so # starts a comment, unless it marks the header.
-    if lines and name_key(lines[0].lstrip("# ")).split()[:1] == ["smiles"]:
-        lines[0] = lines[0].lstrip("# ")
-    lines = list(dropwhile(lambda line: not line.strip(), (line for line in lines if not line.startswith("#"))))
+    if name_key(first.lstrip("# ")).split()[:1] == ["smiles"]:
+        first = first.lstrip("# ")
+    lines = store(dropwhile(lambda line: not line.strip(), (line for line in chain([first], rest) if line[:1] != "#")))
     if not lines:
         raise ValueError(f"{name}: holds no molecules")
     first = lines[0]
     words = re.split(r"[\s,;]+", first.strip())
     headed = any("smiles" in name_key(word) for word in words) or names_found(words[:1], expect)
     if headed and (len(words) > 2 or re.search(r"[\t,;]", first)):
-        table = read_delimited(name, "\n".join([*lines, ""]), expect or words[:1], "\t,; ")
+        table = read_delimited(name, store(f"{line}\n" for line in lines), expect or words[:1], "\t,; ")
     else:
-        rows = [_smiles_cells(line) for line in lines]
+        rows = store(map(_smiles_cells, lines))
         if headed:
             table = grid_table(name, rows, 0)
         else:
             width = max(map(len, rows))
-            check_size(name, len(rows), width)
-            table = grid_table(name, [["smiles", "name", *[""] * width][:width], *rows], 0)
+            check_size(name, len(rows), width, store)
+            table = grid_table(name, store(chain([["smiles", "name", *[""] * width][:width]], rows)), 0)
     table.structure = next((own for own in table.columns if "smiles" in name_key(own)), next(iter(table.columns)))
     return table
 

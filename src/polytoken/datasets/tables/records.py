@@ -2,10 +2,17 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
-from polytoken.datasets.tables.delimited import split_lines
-from polytoken.datasets.tables.table import Table, build_table, check_size
+from polytoken.datasets.spool import BLOCK, Store, mapped, store_of
+from polytoken.datasets.tables.delimited import without_fence
+from polytoken.datasets.tables.grid import HEAD_ROWS
+from polytoken.datasets.tables.table import MAX_TABLE_BYTES, Table, build_table, check_size, limit_in
+from polytoken.files import read_bytes
 
 _MAX_PARQUET_BYTES = 2**32
 
@@ -52,34 +59,47 @@ def from_records(name: str, records: Sequence[Any], **fields: Any) -> Table:
         for index, record in enumerate(records)
         if not isinstance(record, dict | Mapping)
     }
-    rows: list[Mapping[Any, Any]] = [{} if index in errors else record for index, record in enumerate(records)]
+    rows = mapped(lambda record: record if isinstance(record, dict | Mapping) else {}, records) if errors else records
     names = dict.fromkeys(key for row in rows for key in row)
-    check_size(name, len(rows), len(names))
-    table = build_table(
-        name, names, [cells_of([row.get(key) for row in rows]) for key in names], errors=errors, **fields
-    )
+    check_size(name, len(rows), len(names), store_of(records))
+    table = build_table(name, names, [mapped(partial(_cell, key), rows) for key in names], errors=errors, **fields)
     if errors and not names:
         first = min(errors)
         raise ValueError(f"{table.where(first)}: {errors[first]}")
     return table
 
 
-def read_json(name: str, text: str, lines_expected: bool) -> Table:
+def _cell(key: Any, row: Mapping[Any, Any]) -> Any:
+    cell = row.get(key)
+    return None if isinstance(cell, float) and cell != cell else cell
+
+
+def read_json(name: str, lines: Sequence[str], lines_expected: bool) -> Table:
     """Read JSON Lines or one JSON document, whichever the text is."""
-    lines = split_lines(text)
-    places = [place for place, line in enumerate(lines, 1) if line.strip()]
+    lines, store = without_fence(lines), store_of(lines)
+    places = store(place for place, line in enumerate(lines, 1) if line.strip())
     if not places:
         raise ValueError(f"{name}: the table is empty")
-    document = _decode("".join(lines))
+    first = lines[places[0] - 1].strip()
+    one_document = (not lines_expected or first == "{" or first.startswith("[")) and not _is_record(first)
+    # In one document, a comma would stand between two records.
+    head = (_is_record(lines[place - 1]) for place in places[:HEAD_ROWS])
+    document = None
+    if one_document or not any(map(all, pairwise(head))):
+        if sum(map(len, lines)) > MAX_TABLE_BYTES:
+            raise ValueError(f"{name}: passes the limit of {MAX_TABLE_BYTES // 2**20:,} MiB; save it as JSON Lines")
+        document = _decode("".join(lines))
     if isinstance(document, list):
         return from_records(name, document)
     if isinstance(document, dict):
         return from_records(name, [document]) if lines_expected else _from_document(name, document)
-    first = lines[places[0] - 1].strip()
-    one_document = not lines_expected or first == "{" or first.startswith("[")
-    if isinstance(document, ValueError) and one_document and not isinstance(_decode(first), dict):
+    if isinstance(document, ValueError) and one_document:
         raise ValueError(f"{name}: {document}")
-    return from_records(name, [_decode(lines[place - 1].rstrip()) for place in places], places=places)
+    return from_records(name, store(_decode(line.rstrip()) for line in lines if line.strip()), places=places)
+
+
+def _is_record(line: str) -> bool:
+    return isinstance(_decode(line), dict)
 
 
 def _from_document(name: str, document: dict[str, Any]) -> Table:
@@ -118,20 +138,24 @@ def _decode(text: str) -> Any:
         return ValueError(f"is not valid JSON ({error})")
 
 
-def read_parquet(name: str, data: bytes) -> Table:
+def read_parquet(name: str, path: Path, store: Store) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    try:
-        file = pq.ParquetFile(pa.BufferReader(data))
-        groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-        check_size("its content", file.metadata.num_rows, file.metadata.num_columns)
-        if sum(group.total_byte_size for group in groups) > _MAX_PARQUET_BYTES:
-            raise ValueError(f"unpacks to more than the limit of {_MAX_PARQUET_BYTES // 2**30} GiB")
-        content = file.read(use_threads=False)
-        kept = [index for index, own in enumerate(content.column_names) if not own.startswith("__index_level_")]
-        content = content.select(kept)
-        columns = [cells_of(column.to_pylist()) for column in content.columns]
-    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise ValueError(f"{name}: cannot be read as Parquet: {error}") from error
-    return build_table(name, content.column_names, columns)
+    seekable = path.is_file() and path.suffix.lower() != ".gz"
+    with path.open("rb") if seekable else pa.BufferReader(read_bytes(path)) as source:
+        try:
+            file = pq.ParquetFile(source, buffer_size=2**16, pre_buffer=False)
+            groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+            check_size("its content", file.metadata.num_rows, file.metadata.num_columns, store)
+            if sum(group.total_byte_size for group in groups) > (limit := limit_in(store, _MAX_PARQUET_BYTES)):
+                raise ValueError(f"unpacks to more than the limit of {limit // 2**30} GiB")
+            kept = {i: own for i, own in enumerate(file.schema_arrow.names) if not own.startswith("__index_level_")}
+            rows = store()
+            for batch in file.iter_batches(4 * BLOCK, use_threads=False):
+                rows.extend(zip(*(cells_of(batch.column(index).to_pylist()) for index in kept), strict=True))
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+            if getattr(error, "filename", None):  # a full temporary folder
+                raise
+            raise ValueError(f"{name}: cannot be read as Parquet: {error}") from error
+    return build_table(name, kept.values(), [mapped(itemgetter(index), rows) for index in range(len(kept))])

@@ -4,21 +4,27 @@ import difflib
 import reprlib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from polytoken.datasets.numbers import Numbers, parse_numbers, shown_marks
+from polytoken.datasets.lazy import Lazy
+from polytoken.datasets.numbers import Convention, Numbers, find_convention, parse_numbers, shown_marks
+from polytoken.datasets.spool import Spool, Store
 
 MAX_TABLE_BYTES = 2**30
 MAX_LINES = 5 * 10**7
 MAX_CELLS = 10**8
+_ROOM_ON_DISK = 64  # times each of these limits
 
 
 @dataclass(kw_only=True, repr=False)
 class Table:
-    """Columns of equal length. A row that could not be read keeps its place and has a cause in `errors`."""
+    """Columns of equal length. A row that could not be read keeps its place and has a cause in `errors`.
+
+    The columns of a table that was read with `on_disk` are no lists; they are read in order, or through `parts`.
+    """
 
     name: str
     columns: dict[str, list[Any]]
@@ -30,6 +36,7 @@ class Table:
     unit: str = "row"
     separator: str | None = None
     repeated: frozenset[str] = frozenset()  # names that the source gives to several columns
+    conventions: dict[str, Convention] = field(default_factory=dict)  # of a whole column, for its parts
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -55,6 +62,24 @@ class Table:
             places=[row + 1 if self.places is None else self.places[row] for row in rows],
         )
 
+    def part(self, start: int, stop: int) -> "Table":
+        """Return a run of rows, in memory. It is `take`, made fast for a table on disk."""
+        rows = range(len(self))[start:stop]
+        return replace(
+            self,
+            columns={name: list(cells[start:stop]) for name, cells in self.columns.items()},
+            errors={row - start: self.errors[row] for row in rows if row in self.errors},
+            places=range(rows.start + 1, rows.stop + 1) if self.places is None else self.places[start:stop],
+        )
+
+    def parts(self, rows: int) -> Iterator["Table"]:
+        return (self.part(start, start + rows) for start in range(0, len(self), rows))
+
+    def select(self, names: Iterable[str], numbers: Iterable[str] = ()) -> "Table":
+        """Return only those columns. The whole table settles how `numbers` are written, so every part reads alike."""
+        conventions = {self.resolve(name): self._convention(name) for name in numbers}
+        return replace(self, columns={self.resolve(name): self.column(name) for name in names}, conventions=conventions)
+
     def has(self, name: str) -> bool:
         return bool(self._matches(name))
 
@@ -77,13 +102,21 @@ class Table:
 
     def numbers(self, name: str) -> Numbers:
         """Read a column as numbers. A row that could not be read is an error here too."""
-        cells = [None if index in self.errors else cell for index, cell in enumerate(self.column(name))]
-        numbers = parse_numbers(
-            cells, lambda mark: self._decimal_mark(mark, name), lambda index: f"{self.where(index)}, column {name!r}"
-        )
+        numbers = parse_numbers(self._readable(name), self._convention(name))
         numbers.blank[list(self.errors)] = False
         numbers.errors.update(self.errors)
         return numbers
+
+    def _readable(self, name: str) -> Sequence[Any]:
+        cells = self.column(name)
+        return Lazy(lambda row: None if row in self.errors else cells[row], range(len(cells))) if self.errors else cells
+
+    def _convention(self, name: str) -> Convention:
+        return self.conventions.get(self.resolve(name)) or find_convention(
+            self._readable(name),
+            lambda mark: self._decimal_mark(mark, name),
+            lambda index: f"{self.where(index)}, column {name!r}",
+        )
 
     def _matches(self, name: str) -> list[str]:
         if not isinstance(name, str):
@@ -121,9 +154,13 @@ def build_table(name: str, names: Iterable[object], columns: Iterable[list[Any]]
     return Table(name=name, columns=named, repeated=frozenset(own for own in counts if counts[own] > 1), **fields)
 
 
-def check_size(name: str, rows: int, columns: int) -> None:
-    if rows * columns > MAX_CELLS:
-        raise ValueError(f"{name}: {rows:,} rows of {columns:,} columns pass the limit of {MAX_CELLS:,} cells")
+def limit_in(store: Store, limit: int) -> int:
+    return limit * _ROOM_ON_DISK if store is Spool else limit
+
+
+def check_size(name: str, rows: int, columns: int, store: Store = list) -> None:
+    if rows * columns > (limit := limit_in(store, MAX_CELLS)):
+        raise ValueError(f"{name}: {rows:,} rows of {columns:,} columns pass the limit of {limit:,} cells")
 
 
 def name_key(name: object) -> str:
