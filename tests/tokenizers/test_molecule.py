@@ -319,3 +319,51 @@ def test_coords_may_be_ignored():
     assert pt.tokenize("molecule", mol, coords=False) == pt.tokenize("molecule", "CCO")
     with pytest.raises(ValueError, match="coords=False"):
         pt.tokenize("molecule", "CCO", coords=False, conformer=True)
+
+
+def test_remembered_crippen_shares_are_rdkits():
+    from rdkit.Chem import Crippen, rdMolDescriptors
+
+    cores = [
+        "C({})({})=O",
+        "C({})=C{}",
+        "c1cc({})ncc1{}",
+        "N({})({})C",
+        "[N+]({})({})=O",
+        "S({})({})(=O)=O",
+        "C({})O{}",
+    ]
+    groups = ["C", "O", "[O-]", "N", "c2ccccc2", "Cl", "C=O", "OO", "S", "[NH3+]", "C#N", "P", "n2cccc2", "[Si]"]
+    rng, past_rdkits_limit = np.random.default_rng(0), ["C" + "C(C)(C)" * 90 + "C", "C" * 600]
+    for smiles in [*past_rdkits_limit, *(rng.choice(cores).format(*rng.choice(groups, 2)) for _ in range(400))]:
+        mol, features = Chem.MolFromSmiles(smiles), pt.tokenize("molecule", smiles, descriptors=True).features.numpy()
+        own = np.array(rdMolDescriptors._CalcCrippenContribs(mol)) * (2, 0.2)
+        whole = (np.array([Crippen.MolLogP(mol), Crippen.MolMR(mol)]) - (2.5, 70)) / (2, 50)
+        assert np.allclose(features[:, 10:12], own) and np.allclose(features[0, :2], 2 * np.arcsinh(whole / 2)), smiles
+
+
+@pytest.mark.parametrize("options", [{}, {"unit": "bond"}, {"hydrogens": True}, {"unit": "cell"}])
+def test_molecules_tokenized_together_are_as_each_alone(options, tmp_path, monkeypatch):
+    from polytoken.registry import try_tokenize
+
+    monkeypatch.setattr("polytoken.tokenizers.molecule.tokenizer._ATOMS_AT_ONCE", 12)
+    (broken := tmp_path / "a.smi").write_text("C(")
+    inputs = [
+        "C(",
+        "CC(=O)O",
+        "[H][H]",
+        "[2H]C",
+        "[FeH9]",
+        "[Na+].[Cl-]",
+        broken,
+        "*C",
+        "N[C@@H](C)c1ccccc1",
+        "O",
+        "C(",
+    ]
+    options = options | {"descriptors": True, "environments": True}
+    for x, together in zip(inputs, try_tokenize("molecule", iter(inputs), options), strict=True):
+        try:
+            assert together == pt.tokenize("molecule", x, **options)
+        except ValueError as error:
+            assert str(together) == str(error)

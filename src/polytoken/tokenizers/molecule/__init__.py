@@ -1,9 +1,7 @@
 """Molecules: a token an atom (or a bond), related by bonds and hop counts."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
-
-import numpy as np
-import torch
 
 from polytoken.registry import register
 from polytoken.tokenizers.molecule import tables
@@ -46,60 +44,24 @@ def molecule(
         unit: "atom" or "bond".
         symmetry: Only "rigid": nothing that a model reads changes when the molecule is turned or moved.
     """
-    from rdkit.rdBase import BlockLogs
+    flags = {"hydrogens": hydrogens, "coords": coords, "conformer": conformer, "descriptors": descriptors}
+    (result,) = _each([x], environments=environments, unit=unit, symmetry=symmetry, **flags)
+    if isinstance(result, Exception):
+        raise result
+    return result
 
-    from polytoken.tokenizers.molecule import geometry, graph, reading, relations, stereo
-    from polytoken.tokenizers.molecule.descriptors import describe
-    from polytoken.tokenizers.molecule.environments import as_ids, hashes
 
-    hydrogens, conformer = flag("hydrogens", hydrogens), flag("conformer", conformer)
-    coords, descriptors = flag("coords", coords), flag("descriptors", descriptors)
-    if conformer and not coords:
-        raise ValueError("a conformer would be thrown away with coords=False")
-    choice("unit", unit, tables.UNITS)
+def _each(inputs: Iterable[Any], *, unit: str, symmetry: str, **flags: bool) -> Iterator[TokenSet | Exception]:
+    from polytoken.tokenizers.molecule.tokenizer import Choices, tokenize_each
+
+    choices = Choices(unit=choice("unit", unit, tables.UNITS), **{name: flag(name, on) for name, on in flags.items()})
     choice("symmetry", symmetry, ("rigid",))
+    if choices.conformer and not choices.coords:
+        raise ValueError("a conformer would be thrown away with coords=False")
+    return tokenize_each(inputs, choices)
 
-    with BlockLogs():
-        mol = reading.read(x)
-        marks = (
-            stereo.label(mol, graph.atoms_of(mol), graph.bonds_of(mol)) if reading.may_have_stereo(x) else stereo.NONE
-        )
-        mol, xyz = geometry.place(mol, hydrogens=hydrogens, conformer=conformer)
-        atoms = graph.describe(mol, marks, hydrogens=hydrogens)
-        computed = describe(mol, atoms.ids[:, 0]) if descriptors else None
-    xyz, features = xyz if coords else None, None
-    if xyz is not None:
-        xyz = xyz[atoms.source]
-        features = geometry.radial_features(xyz, atoms.ids[:, 0])
 
-    around = hashes(atoms) if flag("environments", environments) else None
-    if unit == "atom":
-        ids, source = atoms.ids, atoms.source
-        edges, kinds = relations.between_atoms(atoms)
-    else:
-        ids, ends = graph.bond_tokens(atoms)
-        source = atoms.source[ends]
-        edges, kinds = relations.between_bonds(atoms, ends)
-        computed = None if computed is None else computed[ends].mean(1)
-        around = None if around is None else around[ends].sum(1)
-        if xyz is not None and features is not None:
-            xyz, features = xyz[ends].mean(1), features[ends].mean(1)
-    if computed is not None:
-        radial = np.zeros((len(ids), *(tables.feature_shape(False, coords) or (0,)))) if features is None else features
-        features = np.hstack([computed, radial], dtype=np.float32)
-
-    return TokenSet(
-        domain="molecule",
-        ids=torch.from_numpy(ids if around is None else np.hstack([ids, as_ids(around)])),
-        features=None if features is None else torch.from_numpy(features),
-        coords=None if xyz is None else torch.from_numpy(xyz),
-        edges=torch.from_numpy(edges),
-        relations=torch.from_numpy(kinds),
-        source=lambda: torch.from_numpy(source),
-        labels=lambda: graph.labels(ids),
-        info={"3d": xyz is not None, "fragments": atoms.fragments, "stereo_groups": marks.groups},
-        original=x if isinstance(x, str) else mol,  # a string is far smaller, and is read again only to be drawn
-    )
+vars(molecule)["each"] = _each
 
 
 def identity(x: Any) -> str:

@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 from rdkit import Chem
 from rdkit.Chem import rdDistGeom
-from scipy.spatial.distance import pdist
 
 from polytoken.tokenizers.molecule import tables
 
@@ -45,6 +44,8 @@ def _embed(smiles: str) -> np.ndarray | None:
         return None
     settings = rdDistGeom.ETKDGv3()
     settings.randomSeed, settings.maxIterations = _SEED, _ATTEMPTS
+    from scipy.spatial.distance import pdist
+
     for random_start in (False, True):  # long flexible chains need the second
         settings.useRandomCoords = random_start
         try:

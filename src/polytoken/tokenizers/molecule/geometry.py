@@ -4,8 +4,6 @@ import warnings
 
 import numpy as np
 from rdkit import Chem
-from scipy import sparse
-from scipy.spatial import KDTree
 
 from polytoken.tokenizers.molecule import conformers, graph, tables
 
@@ -69,6 +67,9 @@ def _own_shape(mol: Chem.Mol) -> np.ndarray | None:
 
 def radial_features(xyz: np.ndarray, elements: np.ndarray) -> np.ndarray:
     """Return [N, classes x Gaussians]: how many neighbours of each class of element lie at each distance."""
+    from scipy import sparse
+    from scipy.spatial import KDTree
+
     tree = KDTree(xyz)
     if len(xyz) ** 2 > 2 * MAX_PAIRS and tree.count_neighbors(tree, tables.CUTOFF) > 2 * MAX_PAIRS:
         raise ValueError("the atoms lie on top of each other")

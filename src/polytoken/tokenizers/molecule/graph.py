@@ -60,10 +60,11 @@ def ends_of(bonds: list[Chem.Bond]) -> tuple[list[int], list[int]]:
     return list(map(Chem.Bond.GetBeginAtomIdx, bonds)), list(map(Chem.Bond.GetEndAtomIdx, bonds))
 
 
-def describe(mol: Chem.Mol, stereo: Stereo, *, hydrogens: bool) -> Graph:
+def describe(
+    mol: Chem.Mol, atoms: list[Chem.Atom], bonds: list[Chem.Bond], stereo: Stereo, *, hydrogens: bool
+) -> Graph:
     """Return the atoms and bonds of `mol`. Unless `hydrogens`, those bonded to one heavy atom are left out."""
     # At a molecule's size, a NumPy call costs more than a loop, so the fields are gathered as bytes.
-    atoms, bonds = atoms_of(mol), bonds_of(mol)
     count, (begin, end) = len(atoms), ends_of(bonds)
     if len(bonds) > _MOST_BONDS and max(map(Chem.Atom.GetDegree, atoms)) > _MOST_BONDS:
         raise ValueError(f"an atom is over the limit of {_MOST_BONDS} bonds")
@@ -101,6 +102,22 @@ def describe(mol: Chem.Mol, stereo: Stereo, *, hydrogens: bool) -> Graph:
         fragment = np.repeat(np.arange(len(fragments)), list(map(len, fragments)))
         fragment = fragment[np.argsort(np.concatenate(fragments))[source]]
     return Graph(np.minimum(ids, _LARGEST_ID), source, ends, bond_ids, len(fragments), fragment)
+
+
+def joined(graphs: list[Graph]) -> Graph:
+    """Return the graphs as one, for what looks only along bonds."""
+    if len(graphs) == 1:
+        return graphs[0]
+    sizes = np.array([len(graph.ids) for graph in graphs])
+    starts = (sizes.cumsum() - sizes).repeat([graph.ends.shape[1] for graph in graphs])
+    return Graph(
+        ids=np.concatenate([graph.ids for graph in graphs]),
+        source=np.concatenate([graph.source for graph in graphs]),
+        ends=np.concatenate([graph.ends for graph in graphs], 1) + starts,
+        bond_ids=np.concatenate([graph.bond_ids for graph in graphs], 1),
+        fragments=sum(graph.fragments for graph in graphs),
+        fragment=None,
+    )
 
 
 def _add_rare_fields(mol: Chem.Mol, stereo: Stereo, ids: np.ndarray, bond_ids: np.ndarray) -> None:

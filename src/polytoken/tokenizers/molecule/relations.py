@@ -1,7 +1,6 @@
 """Bonds and hop counts as typed edges."""
 
 import numpy as np
-from scipy import sparse
 
 from polytoken.tokenizers.molecule import tables
 from polytoken.tokenizers.molecule.graph import Graph
@@ -34,6 +33,8 @@ def between_atoms(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
 
 def between_bonds(graph: Graph, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return edges [2, E] and kinds [E] of the bonds `ends` [N, 2]; a pair's kind is its hop count."""
+    from scipy import sparse
+
     count, atoms = len(ends), len(graph.ids)
     touches = sparse.csr_array((np.ones(2 * count), (np.arange(count).repeat(2), ends.ravel())), (count, atoms))
     links = np.array(sparse.triu(touches @ touches.T, 1).nonzero())
@@ -69,6 +70,8 @@ def _near_dense(links: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _near_sparse(links: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    from scipy import sparse
+
     reached = sparse.eye_array(count, dtype=bool, format="csr")
     step = sparse.csr_array((np.ones(links.shape[1], bool), tuple(links)), (count, count))
     step = step + step.T + reached
