@@ -1,15 +1,16 @@
 """The commands that apply a run: `predict`, `evaluate` and `embed`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import polytoken
 from polytoken.cli.options import Device, Quiet, RunName, Workers
-from polytoken.files import check_writable, written_whole
+from polytoken.files import check_writable
 
 Data = Annotated[Path, typer.Argument(help="A table, a folder of files, or one file.")]
 
@@ -31,9 +32,10 @@ def predict(
     check_output(out)
     if out is not None and out.exists() and out.samefile(data):
         raise ValueError(f"{out} is the input; write the predictions to another file")
-    frame = polytoken.load(run, device=device).predict(data, classes=classes, workers=workers, quiet=quiet)
-    write_table(frame, out)
-    _report_errors(data, list(frame["error"]))
+    frames = polytoken.load(run, device=device).predict_parts(data, classes=classes, workers=workers, quiet=quiet)
+    tally = _Tally()
+    write_table((tally.counted(frame, frame["error"]) for frame in frames), out)
+    tally.report(data)
 
 
 def evaluate(
@@ -65,27 +67,33 @@ def embed(
     quiet: Quiet = False,
 ) -> None:
     """Write a vector for each row of a table or each file of a folder."""
-    import numpy as np
+    from polytoken.datasets.export import write_vectors
 
     if out.suffix.lower() != ".npz":
         raise ValueError(f"{out}: name the output .npz")
     check_writable(out)
-    loaded = polytoken.load(run, device=device)
-    table, vectors, errors = loaded.embed_table(data, input=input, workers=workers, quiet=quiet)
-    sources = np.array([table.where(row) for row in range(len(table))], dtype=str)
-    with written_whole(out) as scratch, scratch.open("wb") as stream:
-        # An array of strings pads each to the longest, and compression takes that back.
-        np.savez_compressed(
-            stream, vectors=vectors, source=sources, error=np.array([e or "" for e in errors], dtype=str)
-        )
-    _report_errors(data, errors)
+    parts = polytoken.load(run, device=device).embed_parts(data, input=input, workers=workers, quiet=quiet)
+    tally = _Tally()
+    write_vectors((tally.counted(part, part.error) for part in parts), out)
+    tally.report(data)
 
 
-def _report_errors(data: Path, errors: Sequence[str | None]) -> None:
-    if causes := [error for error in errors if error]:
-        message = (
-            f"{data}: {len(causes):,} of {len(errors):,} rows could not be read; see `error`. The first: {causes[0]}"
-        )
-        if len(causes) == len(errors):
-            raise ValueError(message)
-        warnings.warn(message, stacklevel=1)
+@dataclass
+class _Tally:
+    """The rows that could not be read."""
+
+    rows: int = 0
+    failed: int = 0
+    first: str | None = None
+
+    def counted(self, part: Any, errors: Iterable[str | None]) -> Any:
+        for error in errors:
+            self.rows, self.failed, self.first = self.rows + 1, self.failed + bool(error), self.first or error
+        return part
+
+    def report(self, data: Path) -> None:
+        message = f"{data}: {self.failed:,} of {self.rows:,} rows could not be read; see `error`."
+        if self.failed == self.rows > 0:
+            raise ValueError(f"{message} The first: {self.first}")
+        if self.failed:
+            warnings.warn(f"{message} The first: {self.first}", stacklevel=1)

@@ -27,11 +27,11 @@ _AXES_OF_ONE_INPUT = {"image": 3, "points": 2}  # at most; 1 for other domains
 _TEXT_HEADER = re.compile(r'\s*+(?:[^\r\n]*[\t,;|])?"?text"?(?:[\t,;|](?! )| *(?:[\r\n]|$))', re.IGNORECASE)
 
 
-def open_query(reader: Reader, x: Any) -> tuple[Table, Reader]:
-    """Return `x` as a table, and the reader that finds its inputs there."""
+def open_query(reader: Reader, x: Any, *, on_disk: bool = False) -> tuple[Table, Reader]:
+    """Return `x` as a table, and the reader that finds its inputs there. For `on_disk`, see `read_table`."""
     domain = reader.inputs[0].domain
     if isinstance(x, os.PathLike) or (isinstance(x, str) and _is_path(x, domain)):
-        return _open_path(reader, as_path(x))
+        return _open_path(reader, as_path(x), on_disk)
     if is_dataset(x):
         table = dataset_table(x)
         named = all(table.has(spec.column) for spec in reader.inputs)
@@ -58,7 +58,7 @@ def _is_one_input(x: Any, domain: str) -> bool:
     return isinstance(x, str | bytes) or not isinstance(x, Iterable) or hasattr(x, "edge_index")
 
 
-def _open_path(reader: Reader, path: Path) -> tuple[Table, Reader]:
+def _open_path(reader: Reader, path: Path, on_disk: bool) -> tuple[Table, Reader]:
     first, kind = reader.inputs[0], suffix(path)
     domain = get_domain(first.domain)
     path.stat()  # a missing file is the caller's error, not a row's
@@ -70,12 +70,12 @@ def _open_path(reader: Reader, path: Path) -> tuple[Table, Reader]:
     if kind not in TABLE_SUFFIXES:
         return _with_one_input(reader, files_table(path, [path]))
     if len(reader.inputs) == 1 and holds_records(path, domain):
-        table = read_table(path)
+        table = read_table(path, on_disk=on_disk)
         return _with_one_input(reader, table, table.structure)
     # A scan may be a .csv and a document a .txt, and a model that reads no records may take a FASTA whole.
     if kind in (*domain.suffixes, *FASTA_SUFFIXES) and len(reader.inputs) == 1 and _is_one_file(reader, path):
         return _with_one_input(reader, files_table(path, [path]))
-    return _open_table(reader, path)
+    return _open_table(reader, path, on_disk)
 
 
 def _is_one_file(reader: Reader, path: Path) -> bool:
@@ -95,7 +95,7 @@ def _is_public_text_model(reader: Reader) -> bool:
 def _lists_files(reader: Reader, path: Path) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
-            table, found = _open_table(reader, path)
+            table, found = _open_table(reader, path, on_disk=True)
     except ValueError:
         return False
     return _mostly_files(table, found.inputs[0].column, found.inputs[0].domain)
@@ -105,13 +105,13 @@ def _mostly_files(table: Table, column: str, domain: str) -> bool:
     return name_files(table.column(column), domain, share=0.5)
 
 
-def _open_table(reader: Reader, source: Any) -> tuple[Table, Reader]:
+def _open_table(reader: Reader, source: Any, on_disk: bool = False) -> tuple[Table, Reader]:
     try:
-        table = read_table(source, [spec.column for spec in reader.inputs])
+        table = read_table(source, [spec.column for spec in reader.inputs], on_disk=on_disk)
     except ValueError:
         if len(reader.inputs) == 1:
             with suppress(ValueError):
-                table = read_table(source)
+                table = read_table(source, on_disk=on_disk)
                 if len(found := _stand_ins(table, reader.inputs[0])) == 1:
                     return table, replace(reader, inputs=(found[0],))
         raise

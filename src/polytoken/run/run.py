@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from polytoken.datasets.examples import Example, Input, Reader, fields_of
+from polytoken.datasets.examples import Input, Reader
 from polytoken.datasets.tables import Table
 from polytoken.datasets.targets import Target
 from polytoken.files import as_path
@@ -18,21 +18,18 @@ from polytoken.models.model import Model
 from polytoken.progress import Reporter
 from polytoken.recipes.text import CONTEXT
 from polytoken.run import storage
+from polytoken.run.answering import PART_ROWS, Answerer, Embeddings, answer_parts, choices_of, frames_of, vectors_of
 from polytoken.run.arguments import texts
 from polytoken.run.checks import get_check
 from polytoken.run.evaluation import evaluate_rows, evaluate_text
 from polytoken.run.explanation import Explanation, explain
 from polytoken.run.generation import Sourced, create_writer
 from polytoken.run.hub import open_run
-from polytoken.run.labelling import element_owners
 from polytoken.run.prompts import as_questions, question_prompts, text_prompts
 from polytoken.run.queries import open_query
-from polytoken.run.results import answer_columns, by_element, result_columns, with_own_columns
 from polytoken.tokens import TokenSet
 from polytoken.training.acceleration import choose_device
-from polytoken.training.inference import infer
 from polytoken.training.objectives import Contrastive, Objective, Seq2Seq, Supervised
-from polytoken.training.objectives.contrastive import SHARPNESS
 from polytoken.training.objectives.seq2seq import BEAMS, Answer
 
 _NEW_TOKENS = 200
@@ -73,28 +70,25 @@ class Run:
         `x` is a list of inputs, a table (a path, a DataFrame, dicts), or the `Path` of a folder or of one file.
         Every row keeps its place; one that cannot be read has no prediction, and the cause in `error`.
         """
+        (frame,) = self.predict_parts(x, rows=None, classes=classes, workers=workers, quiet=quiet)
+        return frame
+
+    def predict_parts(
+        self,
+        x: Any,
+        *,
+        rows: int | None = PART_ROWS,
+        classes: Sequence[str] | None = None,
+        workers: int | None = None,
+        quiet: bool = True,
+    ) -> Iterator[pd.DataFrame]:
+        """Yield what `predict` returns, `rows` at a time. A table's file need not fit in memory."""
         if (classes is not None) != self.aligned:
             raise ValueError("a contrastive run, and no other, predicts from classes: name each, as its second input")
         if classes is not None:
-            return self._choose(x, texts("classes", classes), workers, quiet)
-        if isinstance(objective := self._objective(), Seq2Seq):
-            table, examples, errors = self._read(x, workers, quiet)
-            written = {f"{objective.answer.name}_pred": np.array(list(objective.write(self.model, examples)), object)}
-            return with_own_columns(x, table, result_columns((), [written], errors))
-        table, examples, errors = self._read(x, workers, quiet, any(target.per_token for target in self.targets))
-
-        def columns(batch: list[Example], predictions: list[np.ndarray]) -> dict[str, np.ndarray]:
-            found: dict[str, np.ndarray] = {}
-            for target, predicted in zip(self.targets, predictions, strict=True):
-                own = answer_columns(target, predicted)
-                found |= by_element(target, own, batch) if target.per_token else own
-            return found
-
-        # The first part names the columns even if no row can be read.
-        empty = [np.empty((len(self.models), 0, *[t.outputs] * (t.classes is not None))) for t in self.targets]
-        answered = Supervised(self.targets).predict(self.models, examples)
-        parts = [columns([], empty), *(columns(*batch) for batch in answered)]
-        return with_own_columns(x, table, result_columns(self.targets, parts, errors))
+            return self._choose(x, texts("classes", classes), rows, workers, quiet)
+        answerer = Answerer(self.models, self.reader, self._objective())
+        return frames_of(x, answer_parts(answerer, x, rows, workers, quiet), self.targets)
 
     def evaluate(
         self, data: Any, *, split_column: str | None = None, workers: int | None = None, quiet: bool = True
@@ -119,16 +113,19 @@ class Run:
             warnings.warn(f"{len(failed):,} of {len(errors):,} vectors are NaN; the first is {first}", stacklevel=2)
         return vectors
 
+    def embed_parts(
+        self, x: Any, *, rows: int = PART_ROWS, input: str | None = None, workers: int | None = None, quiet: bool = True
+    ) -> Iterator[Embeddings]:
+        """Yield the `vectors` of `embed`, `rows` at a time, with each row's `source` and `error`."""
+        parts = answer_parts(self._embedder(input), x, rows, workers, quiet)
+        return (Embeddings(vectors_of(a), list(map(table.where, range(len(table)))), a.errors) for table, a in parts)
+
     def embed_table(
         self, x: Any, *, input: str | None = None, workers: int | None, quiet: bool
     ) -> tuple[Table, np.ndarray, list[str | None]]:
         """Return the rows of `x`, their vectors and each one's error."""
-        table, examples, errors = self.side(input)._read(x, workers, quiet)
-        parts = [out.pooled.float().cpu().numpy() for _, out in infer(self.model, examples)]
-        vectors = np.full((len(table), self.model.config.backbone.width), np.nan, np.float32)
-        if parts:
-            vectors[[error is None for error in errors]] = np.concatenate(parts)
-        return table, vectors, errors
+        ((table, answers),) = answer_parts(self._embedder(input), x, None, workers, quiet)
+        return table, vectors_of(answers), answers.errors
 
     def generate(
         self,
@@ -248,7 +245,12 @@ class Run:
             raise ValueError(f"this run has no target: use {other}")
         return Supervised(self.targets)
 
-    def _choose(self, x: Any, classes: list[str], workers: int | None, quiet: bool) -> pd.DataFrame:
+    def _embedder(self, input: str | None) -> Answerer:
+        return Answerer(self.models[:1], self.side(input).reader)
+
+    def _choose(
+        self, x: Any, classes: list[str], rows: int | None, workers: int | None, quiet: bool
+    ) -> Iterator[pd.DataFrame]:
         if len(set(classes)) < max(len(classes), 2):
             raise ValueError("classes must be two or more, all different")
         second = self.sides[1].column
@@ -256,30 +258,8 @@ class Run:
         for name, cause in zip(classes, causes, strict=True):
             if cause:
                 raise ValueError(f"the class {name!r} cannot be read: {cause}")
-        table, vectors, errors = self.embed_table(x, workers=workers, quiet=quiet)
-        chances, chosen = torch.from_numpy(SHARPNESS * vectors @ choices.T).softmax(1).max(1)
-        read = [error is None for error in errors]
-        columns = {f"{second}_pred": np.array(classes, object)[chosen.numpy()], f"{second}_prob": chances.numpy()}
-        return with_own_columns(x, table, result_columns((), [{k: v[read] for k, v in columns.items()}], errors))
-
-    def _read(
-        self, x: Any, workers: int | None, quiet: bool, owners: bool = False
-    ) -> tuple[Table, Iterator[Example], list[str | None]]:
-        """Return the rows of `x`, a stream of the readable ones, and each row's error, which that stream fills in.
-
-        With `owners`, an example's values are the token of each of its elements.
-        """
-        table, reader = open_query(self.reader, x)
-        inputs = fields_of(table, reader.inputs)[0].cells if owners else []
-        errors: list[str | None] = []
-
-        def examples() -> Iterator[Example]:
-            for row, sample in enumerate(Reporter(quiet).track(reader.read(table, workers), "Reading", len(table))):
-                errors.append(sample if isinstance(sample, str) else None)
-                if not isinstance(sample, str):
-                    yield Example(sample, element_owners(inputs[row], sample[0]) if owners else ())
-
-        return table, examples(), errors
+        parts = answer_parts(self._embedder(None), x, rows, workers, quiet)
+        return frames_of(x, ((table, choices_of(found, second, classes, choices)) for table, found in parts), ())
 
 
 def load(folder: str | os.PathLike[str], *, device: str | torch.device | None = None) -> Run:
