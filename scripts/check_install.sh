@@ -26,7 +26,7 @@ git)
     ;;
 lowest)
     uv pip install --quiet --resolution lowest-direct --editable "source[graph,cad,memory]"
-    uv pip install --quiet hatchling hypothesis pip pytest regex
+    uv pip install --quiet hypothesis pip pytest regex setuptools
     polytoken doctor
     cd source
     pytest "$@"

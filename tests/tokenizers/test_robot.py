@@ -352,7 +352,7 @@ def test_next_actions_are_learnt_from_whole_episodes_and_read_alike_later():
     job = pt.next_actions(episodes, history=2)
     run = pt.fit(**job, steps=40, depth=1, batch_size=16, quiet=True)
     assert job["data"]["episode"][run.report["held_out_rows"]["test"]].value_counts().tolist() == [10]
-    assert run.report["scores"]["test"]["d_u+1"]["rmse"] < run.report["baseline"]["test"]["d_u+1"]["rmse"] / 3
+    assert run.report["scores"]["test"]["d_u+1"]["rmse"] < job["data"]["d_u+1"].std() / 3
 
     state = episodes[0]["state"]
     swapped = pt.Episode({"state": state[-2:, ::-1], "observation.new": [1, 2]}, names={"state": ["v", "u"]})
@@ -367,6 +367,16 @@ def test_next_actions_are_learnt_from_whole_episodes_and_read_alike_later():
     }
     for message, error in zip(unfit, run.predict(list(unfit.values()))["error"], strict=True):
         assert message in error
+
+
+def test_smooth_motion_is_followed_exactly_and_the_last_action_is_not_among_its_terms():
+    rng, steps = np.random.default_rng(0), np.arange(30)[:, None]
+    episodes = [{"action": rng.normal() * steps**2 + rng.normal() * steps, "state": steps} for _ in range(10)]
+    job = pt.next_actions(episodes, history=5)
+    run = pt.fit(**job, steps=1, depth=1, quiet=True)
+    assert run.report["scores"]["test"]["action_0+1"]["rmse"] < 1e-3 * job["data"]["action_0+1"].std()
+    changed = episodes[0] | {"action": episodes[0]["action"] + (steps == 29)}
+    assert pt.tokenize("robot", changed).info["terms"] == pt.tokenize("robot", episodes[0]).info["terms"]
 
 
 def test_windows_of_an_episode_stay_together_without_the_group_column():

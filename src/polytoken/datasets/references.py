@@ -1,4 +1,4 @@
-"""Targets that are nearly a sum over tokens, as a molecule's energy is over its atoms.
+"""Targets that are nearly a weighted sum: a molecule's energy of its atoms, a robot's next move of its last ones.
 
 A model that must learn such a sum spends its precision on it, so the sum is taken out with the mean.
 """
@@ -17,12 +17,12 @@ _MOST_ROWS = 50_000
 
 
 def with_references(target: Target, sets: Sequence[TokenSet], values: Sequence[float]) -> Target:
-    """Give `target` a value for each kind of token, by its first id, if their sum explains most of `values`."""
+    """Give `target` a weight for each of the `_terms`, if the sum explains most of `values`."""
     if target.classes is not None or target.per_token:
         return target
     rows = np.flatnonzero(~np.isnan(values))
     rows = rows[:: -(-len(rows) // _MOST_ROWS)].tolist()
-    tallies = [np.bincount(_kinds(sets[row])) for row in rows]
+    tallies = [_terms(sets[row]) for row in rows]
     counts = np.zeros((len(rows), max(map(len, tallies))))
     for row, tally in zip(counts, tallies, strict=True):
         row[: len(tally)] = tally
@@ -46,9 +46,12 @@ def centres(target: Target, sets: Sequence[TokenSet]) -> np.ndarray | float:
     """Return what a head's answer is added to, for samples that begin with `sets`."""
     if not target.references:
         return target.mean
-    references = np.append(target.references, 0)  # for a kind that never trained
-    return target.mean + np.array([references.take(_kinds(tokens), mode="clip").sum() for tokens in sets])
+    weights = np.array(target.references)  # none for a kind that never trained
+    return target.mean + np.array([terms[: len(weights)] @ weights[: len(terms)] for terms in map(_terms, sets)])
 
 
-def _kinds(tokens: TokenSet) -> np.ndarray:
-    return np.asarray(tokens.ids)[:, 0]
+def _terms(tokens: TokenSet) -> np.ndarray:
+    """Return the numbers that the domain offers, or else the count of each kind of token, by its first id."""
+    if "terms" in tokens.info:
+        return np.array(tokens.info["terms"])
+    return np.zeros(0) if tokens.ids is None else np.bincount(tokens.ids.numpy()[:, 0])

@@ -36,7 +36,7 @@ class Target:
     classes: Sequence[Label] | None  # in ascending order; None for regression
     mean: float = 0.0  # a regression head learns (value - mean) / spread
     spread: float = 1.0
-    references: Sequence[float] = ()  # by a token's first id, what it adds to that mean
+    references: Sequence[float] = ()  # what each term of a sample adds to that mean
     shares: Sequence[float] = ()  # how often each class trained; by default all alike
     separator: str | None = None  # between the labels of one row, where it may have several
     per_token: bool = False  # each word, atom, point or pixel of the first input has its own class or value

@@ -90,6 +90,7 @@ RECIPE = Recipe(
     relearnt=("statistics", "history", "episode"),
     group=_recording,
     size={"depth": 2, "hidden": 256},
+    references=True,
     schedule=Schedule(
         token_budget=700_000, most_epochs=40, batch_size=64, learning_rate=8e-3, weight_decay=0.5, averaging=0.03
     ),

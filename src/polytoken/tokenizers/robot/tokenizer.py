@@ -11,7 +11,7 @@ import torch
 
 from polytoken.registry import Options, register
 from polytoken.tokenizers.options import choice, whole_number
-from polytoken.tokenizers.robot.episode import MAX_COLUMNS, ROLES, Episode, column_name
+from polytoken.tokenizers.robot.episode import MAX_COLUMNS, ROLES, Episode, column_name, role
 from polytoken.tokenizers.robot.joints import units_by_joint
 from polytoken.tokenizers.robot.reading import EPISODE_SUFFIXES, as_episode
 from polytoken.tokenizers.robot.scene import FEATURES, KINDS, RELATIONS, Scale, Scene
@@ -23,6 +23,7 @@ QUATERNIONS = ("wxyz", "xyzw")
 MAX_MOMENTS = 4096
 _AGES = 64  # the last id stands for that many moments before the end, or more
 _SPARE_KINDS = 32
+_ORDERS = 4  # a value, and its first three differences
 
 
 @register(
@@ -141,8 +142,25 @@ def _tokens(scene: Scene, statistics: Statistics | None) -> TokenSet:
         relations=torch.from_numpy(relations[real]),
         source=lambda: torch.from_numpy(np.column_stack([part, spans])),
         labels=partial(_labels, [p.label for p in parts], part, spans[:, 1] - 1 if episode.columns else None),
-        info={"steps": episode.steps, "moments": count, "parts": [p.label for p in parts]},
+        info={
+            "steps": episode.steps,
+            "moments": count,
+            "parts": [p.label for p in parts],
+            "terms": _latest_motion(episode, statistics),
+        },
     )
+
+
+def _latest_motion(episode: Episode, statistics: Statistics | None) -> list[float]:
+    """Return the robot's last values and their differences, unscaled, for a linear guess at what comes next."""
+    terms = []
+    for column in statistics["required"] if statistics else sorted(episode.columns):
+        if column in episode.columns and role(column) in ("base", "pose", "state", "action"):
+            values = episode.columns[column][: episode.steps - (role(column) == "action")]  # the last is the answer
+            last = values[-_ORDERS:] if len(values) else np.zeros((1, values.shape[1]))
+            last = last[np.arange(len(last) - _ORDERS, len(last)).clip(0)]
+            terms += [value for order in range(_ORDERS) for value in np.diff(last, order, axis=0)[-1].tolist()]
+    return terms
 
 
 def _labels(names: Sequence[str], part: np.ndarray, steps: np.ndarray | None) -> list[str]:
