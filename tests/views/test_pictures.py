@@ -101,7 +101,10 @@ def test_code_shows_its_source_and_the_relations_asked_for(tmp_path):
     assert tips(tokens.plot(weights=one_hot(tokens, index)), FULL) == {index}
     later = words(tokens.take(slice(tokens.info["files"]["b.py"], None)).plot())
     assert "import" in later and "return" not in later
-    assert parsed(pt.tokenize("code", "").plot()) is not None
+    far = pt.tokenize("code", "x = 1" + "\n" * 20 + "print(x)")
+    assert "definition" not in words(far.plot()) and "arrows are left out" in far.plot().notes[-1]
+    assert "definition" in words(far.plot(relations="definition"))
+    assert "code: 1 token" in words(pt.tokenize("code", "").plot())
     with pytest.raises(ValueError, match=r"no relation 'calls'.*callee"):
         tokens.plot(relations=["calls"])
 

@@ -41,6 +41,7 @@ class Explanation:
     relation_bias: dict[str, dict[str, np.ndarray]]  # [layers, H] by domain and relation
     _probes: Sequence[Probe]
     _readers: Sequence[int]  # rows
+    _own: np.ndarray  # [N] the tokens that are no marks
     _model: Model
     _ensemble: bool
 
@@ -87,6 +88,8 @@ class Explanation:
         share = attended.mean((0, 1))
         notes = [f"From {origin}; {', '.join(which)}."]
         notes += [f"{1 - share.sum():.0%} goes to tokens that the model adds."] * bool(share.sum() < 0.995)
+        marks = share[~self._own].sum()
+        notes += [f"{marks:.0%} goes to marks, which do not set the colour scale."] * bool(marks >= 0.005)
         notes += ["Attention and biases are those of the ensemble's first model."] * self._ensemble
         together = f" Runs of {self.hidden_together} are hidden together, and share their fall."
         falls = "How far that falls when a token is hidden: an orange token raises it, and a blue one lowers it."
@@ -95,8 +98,10 @@ class Explanation:
         read = np.isin(ends - 1, self.rows).tolist()
         notes += ["A set that is resampled into latents is left out."] * (not all(read))
         overlays = [
-            explained.Overlay("Attribution", falls + together * (self.hidden_together > 1), self.attribution),
-            explained.Overlay("Attention", " ".join(notes), share, focus, read),
+            explained.Overlay(
+                "Attribution", falls + together * (self.hidden_together > 1), self.attribution, np.ones_like(self._own)
+            ),
+            explained.Overlay("Attention", " ".join(notes), share, self._own, focus, read),
         ]
         biases = explained.biases(self.distances, self.distance_bias, self.relation_bias)
         picture = explained.draw(self.subject[0].upper() + self.subject[1:], self.sets, names, overlays, biases)
@@ -114,7 +119,9 @@ def explain(run: "Run", x: Any, target: str | None, label: Any, token: int | Non
     question, model = ask(run, x, target, label, token), run.model
     config, count = model.config, sum(map(len, question.sets))
     value = float(question.measure(np.zeros(count, bool)))
-    attribution, together = _attribute(question, value, passes, config.pooling == "first")
+    own = np.concatenate([_is_input(tokens) for tokens in question.sets])
+    own[0] &= config.pooling != "first"  # the tokenizer's class token
+    attribution, together = _attribute(question, value, own, passes)
 
     batch = pack(question.samples, shared_frame=config.shared_frame)
     out, probes = probe(model, batch)
@@ -153,15 +160,14 @@ def explain(run: "Run", x: Any, target: str | None, label: Any, token: int | Non
         },
         _probes=probes,
         _readers=readers.tolist(),
+        _own=own,
         _model=model,
         _ensemble=len(run.models) > 1,
     )
 
 
-def _attribute(question: Question, value: float, passes: int | None, keep_first: bool) -> tuple[np.ndarray, int]:
-    """Hide each token in turn, or each run of them. Marks and class tokens stay: they are no part of the input."""
-    own = np.concatenate([_is_input(tokens) for tokens in question.sets])
-    own[0] &= not keep_first
+def _attribute(question: Question, value: float, own: np.ndarray, passes: int | None) -> tuple[np.ndarray, int]:
+    """Hide each of the input's `own` tokens in turn, or each run of them."""
     passes = passes or min(max(_TOKENS_READ // len(own), _FEWEST_PASSES), _MOST_PASSES)
     attribution, together = np.zeros(len(own)), max(-(-int(own.sum()) // passes), 1)
     owners = np.repeat(np.arange(len(question.sets)), list(map(len, question.sets)))

@@ -15,6 +15,7 @@ from polytoken.views.shapes import FAINT, INK, Outline, Shape, Text, box, polyli
 MOST_TOKENS, MOST_LINES, MOST_ARROWS, MOST_FILES = 4000, 120, 400, 8
 # Syntax and order show in the source itself, and the other kinds are these read backwards.
 _NAMES, _FLOW = ("definition", "callee", "type", "import"), ("data_source", "next_step")
+_LONGEST_ARROW = 8  # lines, unless its kind was asked for: every use of an import would bury the source
 _SIZE, _LINE, _GUTTER = 14, 31, 64
 _COLUMNS = int((WIDTH - _GUTTER) / (CELL * _SIZE))
 _LINES = re.compile(r"([^\r\n]*)(?:\r\n?|\n|$)")
@@ -125,12 +126,14 @@ def _arrows(
     for turn, name in enumerate(names):
         ends = piece_of[edges[:, kinds == look.names.index(name)]]
         pairs = np.unique(ends[:, (ends >= 0).all(0) & (ends[0] != ends[1])], axis=1).T.tolist()
-        left_out += max(len(pairs) - MOST_ARROWS, 0)
-        if pairs:
-            curves = (_arrow(pieces[a], pieces[b], turn, name.endswith("_step")) for a, b in pairs[:MOST_ARROWS])
+        reach = _LONGEST_ARROW * _LINE if look.relations is None else np.inf
+        drawn = [(a, b) for a, b in pairs if abs(pieces[a].y - pieces[b].y) <= reach][:MOST_ARROWS]
+        left_out += len(pairs) - len(drawn)
+        if drawn:
+            curves = (_arrow(pieces[a], pieces[b], turn, name.endswith("_step")) for a, b in drawn)
             arrows[name] = Outline("".join(curves), stroke=STRONG[turn % len(STRONG)], width=1.2, opacity=0.85)
     note = "An arrow leads from a token to the one that it looks at, such as its definition."
-    return arrows, [note + f" {left_out:,} arrows are left out." * bool(left_out)] * bool(arrows)
+    return arrows, [note] * bool(arrows) + [f"{left_out:,} long or further arrows are left out."] * bool(left_out)
 
 
 def _arrow(start: _Piece, end: _Piece, turn: int, in_gutter: bool) -> str:

@@ -37,7 +37,7 @@ class Scale(NamedTuple):
         return cls(least if 0 < least < 0.999 * top else 0.0, top, least < 0)
 
     def shares(self, weights: np.ndarray) -> np.ndarray:
-        return (weights - self.low) / (self.top - self.low)
+        return np.clip((weights - self.low) / (self.top - self.low), -self.signed, 1)
 
     def bar(self) -> Picture:
         steps = shades(np.linspace(-self.signed, 1, 40))

@@ -20,6 +20,7 @@ class Overlay(NamedTuple):
     title: str
     note: str
     weights: np.ndarray  # [N] over all the sets
+    counted: np.ndarray  # [N] those that set the scale: a start mark often takes most attention
     focus: int | None = None
     shown: Sequence[bool] | None = None  # by set
 
@@ -36,7 +37,11 @@ def draw(
 
 
 def _panel(sets: Sequence[TokenSet], names: Sequence[Sequence[str]], overlay: Overlay) -> Picture:
-    scale, start, pictures = Scale.of(overlay.weights), 0, []
+    scale, start, pictures = (
+        Scale.of(overlay.weights[overlay.counted] if overlay.counted.any() else overlay.weights),
+        0,
+        [],
+    )
     for index, tokens in enumerate(sets):
         stop = start + len(tokens)
         focus = overlay.focus - start if overlay.focus is not None and start <= overlay.focus < stop else None

@@ -36,20 +36,21 @@ def _kinds(look: Look, rows: np.ndarray) -> np.ndarray | None:
     return None if ids is None or not ids.shape[1] else ids.numpy()[rows, 0].astype(np.int64)
 
 
-def _scene(look: Look, rows: np.ndarray, places: np.ndarray) -> Picture:
+def _scene(look: Look, rows: np.ndarray, places: np.ndarray, sampled: bool = False) -> Picture:
     places = np.pad(places, ((0, 0), (0, 3 - places.shape[1])))
     related = look.tokens.edges is not None  # then colour is kept for the relations
     colours = look.colours(rows, ["#52606d"] if related else STRONG, _kinds(look, rows))
-    return space.scene(look, rows, places[:, None], colours)
+    return space.scene(look, rows, places[:, None], colours, sampled)
 
 
 def _placed(look: Look) -> Picture | None:
     tokens, rows = look.tokens, look.spread(space.MOST_TOKENS // (1 + 4 * look.small))
     if tokens.coords is not None and np.ptp(tokens.coords.numpy(), axis=0).any():
-        return _scene(look, rows, tokens.coords.numpy()[rows])
+        return _scene(look, rows, tokens.coords.numpy()[rows], len(rows) < len(tokens))
     if tokens.positions is not None and tokens.positions.shape[1] > 1 and len(tokens) > 1:
         places = tokens.positions.numpy()[rows].astype(np.float64)
-        return _scene(look, rows, places[:, ::-1] * (1, -1) if places.shape[1] == 2 else places)  # rows go down
+        places = places[:, ::-1] * (1, -1) if places.shape[1] == 2 else places  # rows go down
+        return _scene(look, rows, places, len(rows) < len(tokens))
     return None
 
 

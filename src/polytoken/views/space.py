@@ -40,12 +40,12 @@ def draw_groups(look: Look) -> Picture | None:
     return Picture(picture.width, picture.height, picture.shapes, [*picture.notes, *notes])
 
 
-def scene(look: Look, rows: np.ndarray, places: np.ndarray, colours: Sequence[str]) -> Picture:
-    """Draw the tokens `rows` as the points `places` [n, points, 3]."""
+def scene(look: Look, rows: np.ndarray, places: np.ndarray, colours: Sequence[str], sampled: bool = False) -> Picture:
+    """Draw the tokens `rows`, which may be `sampled` at random, as the points `places` [n, points, 3]."""
     places = np.nan_to_num(places.astype(np.float64), posinf=0, neginf=0)
     varying = np.ptp(places, axis=(0, 1)) > 1e-6 * np.ptp(places, axis=(0, 1)).max()
     views = _VIEWS if varying.all() else {"": np.eye(3)[np.argsort(~varying, kind="stable")] * [[1], [-1], [1]]}
-    links, notes = _links(look, rows)
+    links, notes = _links(look, rows, sampled)
     line_colours = {
         name: STRONG[turn % len(STRONG)] if look.weights is None else FAINT for turn, name in enumerate(links)
     }
@@ -118,9 +118,11 @@ def pairs_among(look: Look, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ends[:, inside], tokens.relations.numpy()[inside]
 
 
-def _links(look: Look, rows: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
+def _links(look: Look, rows: np.ndarray, sampled: bool) -> tuple[dict[str, np.ndarray], list[str]]:
     """Return the pairs [2, E] of each kind, in the declared order as far as they fit; and what was left out."""
     ends, kinds = pairs_among(look, rows)
+    if look.relations is None and kinds.size and sampled:
+        return {}, ["Their relations are left out too."]  # those within a sample would be stray bits
     codes = ends.min(0).astype(np.int64) * len(rows) + ends.max(0)
     alike: dict[bytes, list[str]] = {}  # a kind and its reverse are the same lines
     for kind in np.unique(kinds).tolist():
