@@ -65,6 +65,8 @@ class Domain:
     encoder: Callable[..., Any] | None  # (layout, width) -> nn.Module, where the domain brings its own
     suffixes: tuple[str, ...]  # the files of a folder that are this domain's; all of them if empty
     written: bool  # whether a `str` is content; if not, it is a path
+    array_axes: int  # an array with more is a stack of inputs
+    linking: tuple[str, ...]  # suffixes of files whose tokens depend on other files too
     records: tuple[str, ...]  # the usual columns of its content, if one of its files may hold many inputs
     elements: Callable[[Any, TokenSet], Any]  # (x, its tokens) -> the token of each thing that a user labels
     recipe: Any  # the `Recipe` that a plug-in brings, or None
@@ -109,6 +111,8 @@ def register(
     suffixes: Sequence[str] = (),
     written: bool = True,
     records: Sequence[str] = (),
+    array_axes: int = 1,
+    linking: Sequence[str] = (),
     elements: Callable[[Any, TokenSet], Any] = lambda x, tokens: range(len(tokens)),
     recipe: Any = None,
     **layout: Any,
@@ -123,6 +127,9 @@ def register(
 
     `elements(x, tokens)` returns, for each word, pixel or other part of `x` that can have a label of its own, the
     index of the token that holds it, or -1. By default those parts are the tokens.
+
+    One input has at most `array_axes` axes. The tokens of a file with a `linking` suffix are never cached, since it
+    refers to other files.
 
     `recipe` is the `Recipe` whose defaults `fit` uses.
     """
@@ -141,6 +148,8 @@ def register(
             encoder=None if isinstance(encoder, str) else encoder,
             suffixes=tuple(suffix(PurePath(f"file.{ending}")) for ending in endings),
             written=written,
+            array_axes=array_axes,
+            linking=tuple(linking),
             records=(records,) if isinstance(records, str) else tuple(records),
             elements=elements,
             recipe=recipe,

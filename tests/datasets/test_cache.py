@@ -125,3 +125,17 @@ def test_training_holds_a_fraction_of_a_large_set_in_memory(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 500 * 8 * 4096 * 4 / 8
+
+
+def test_a_file_that_refers_to_another_is_read_anew(tmp_path):
+    import trimesh
+
+    def trained(extents):
+        for name, content in trimesh.exchange.gltf.export_gltf(trimesh.creation.box(extents).scene()).items():
+            if name.endswith(".bin") or not (tmp_path / name).exists():
+                (tmp_path / name).write_bytes(content)
+        rows = {"file": [tmp_path / "model.gltf"] * 2, "y": [0.5, 1.5], "split": ["train"] * 2}
+        how = {"inputs": {"file": "mesh"}, "target": "y", "split_column": "split", "steps": 2, "depth": 1}
+        return pt.fit(rows, **how, out=tmp_path / "run", overwrite=True, quiet=True).report["fingerprint"]
+
+    assert trained((1, 1, 1)) != trained((1, 2, 3))

@@ -229,3 +229,9 @@ def test_each_cell_can_have_a_label():
 
 def test_the_domain_keeps_the_contract():
     pt.testing.check_domain("voxels", [LATTICE, sparse((9, 5, 7)), box()], workers=1, resolution=8)
+
+
+def test_one_volume_is_one_row_and_a_stack_is_several():
+    volumes = np.random.default_rng(0).random((2, 5, 5, 5)) > 0.5
+    run = pt.fit({"x": list(volumes)}, inputs={"x": "voxels"}, objective="masked", steps=1, depth=1, quiet=True)
+    assert (len(run.embed(volumes[0])), len(run.embed(volumes))) == (1, 2)

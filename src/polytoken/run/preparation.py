@@ -4,18 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 from unicodedata import normalize
 
 import numpy as np
 
 from polytoken.datasets.cache import cached_rows
-from polytoken.datasets.examples import Example, Reader, Verbatim, fields_of
+from polytoken.datasets.examples import Example, Field, Reader, Verbatim, fields_of
 from polytoken.datasets.lazy import Lazy
 from polytoken.datasets.references import with_references
 from polytoken.datasets.splits import SPLITS
 from polytoken.datasets.store import Row
 from polytoken.datasets.targets import Target, TargetColumn
+from polytoken.files import suffix
 from polytoken.progress import Reporter
 from polytoken.registry import Options, get_domain
 from polytoken.run.labelling import example_maker, read_targets, usable_rows, without_targets
@@ -135,13 +137,18 @@ class DividedRows:
 
     def _tokenize(self, reader: Reader, workers: int | None) -> Sequence[Row]:
         table = self.source.table
-        # The cache could not tell when a plug-in's own code has changed.
-        lasting = self.settings.cache and all(get_domain(domain).built_in for domain in reader.options)
+        lasting = self.settings.cache and all(map(_can_be_cached, self.fields))
         return cached_rows(
             [reader.options, len(reader.inputs), self.fields, table.errors] if lasting else None,
             lambda: self.reporter.track(reader.read(table, workers), "Tokenizing", len(table)),
             sources=any(column.per_token for column in self.columns),
         )
+
+
+def _can_be_cached(field: Field) -> bool:
+    """The cache could not tell when a plug-in's own code has changed, or a file that an input refers to."""
+    domain = get_domain(field.domain)
+    return domain.built_in and not any(isinstance(x, Path) and suffix(x) in domain.linking for x in field.cells)
 
 
 def _strata(column: TargetColumn, split: str | None) -> Sequence[Hashable]:

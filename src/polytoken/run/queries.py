@@ -22,7 +22,6 @@ from polytoken.files import as_path, read_text, suffix
 from polytoken.registry import get_domain
 from polytoken.tokenizers.fasta import FASTA_SUFFIXES
 
-_AXES_OF_ONE_INPUT = {"image": 3, "points": 2}  # at most; 1 for other domains
 # A first line with `text` as a cell. In prose, a space follows the comma.
 _TEXT_HEADER = re.compile(r'\s*+(?:[^\r\n]*[\t,;|])?"?text"?(?:[\t,;|](?! )| *(?:[\r\n]|$))', re.IGNORECASE)
 
@@ -54,7 +53,7 @@ def _is_path(x: str, domain: str) -> bool:
 
 def _is_one_input(x: Any, domain: str) -> bool:
     if isinstance(x, torch.Tensor) or (isinstance(x, np.ndarray) and x.dtype.kind in "biuf"):
-        return x.ndim <= _AXES_OF_ONE_INPUT.get(domain, 1)
+        return x.ndim <= get_domain(domain).array_axes
     return isinstance(x, str | bytes) or not isinstance(x, Iterable) or hasattr(x, "edge_index")
 
 

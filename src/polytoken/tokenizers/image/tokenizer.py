@@ -30,6 +30,7 @@ def _pixels(x: Any, tokens: TokenSet) -> np.ndarray:
 
 @register(
     "image",
+    array_axes=3,
     encoder="patches",
     suffixes=(*_SUFFIXES.split(), *_PHONE_SUFFIXES.split(), ".npy"),
     written=False,

@@ -38,6 +38,7 @@ def _owners(x: Any, tokens: TokenSet) -> np.ndarray:
 
 @register(
     "mesh",
+    linking=(".gltf",),
     written=False,
     elements=_owners,
     suffixes=SUFFIXES,

@@ -30,6 +30,7 @@ def _nearest_centres(x: Any, tokens: TokenSet) -> np.ndarray:
 
 @register(
     "points",
+    array_axes=2,
     encoder="groups",
     written=False,
     elements=_nearest_centres,

@@ -46,6 +46,8 @@ def _finest_blocks(x: Any, tokens: TokenSet) -> np.ndarray:
 
 @register(
     "voxels",
+    array_axes=3,
+    linking=(".gltf",),
     written=False,
     elements=_finest_blocks,
     suffixes=(*dict.fromkeys((*get_domain("points").suffixes, *mesh.SUFFIXES)), ".binvox"),
