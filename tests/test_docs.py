@@ -13,8 +13,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_examples_run_and_their_assertions_hold(page, tmp_path, monkeypatch):
-    if page.name == "graph.md":
-        pytest.importorskip("torch_geometric")
+    if extra := {"graph.md": "torch_geometric", "memory.md": "lancedb", "cad.md": "OCP"}.get(page.name):
+        pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
 

@@ -287,7 +287,12 @@ def test_an_interrupted_overwrite_leaves_the_old_run(moves, tmp_path, monkeypatc
         new.save(tmp_path, overwrite=True)
     assert same_weights(pt.load(tmp_path), old)
     new.save(tmp_path, overwrite=True)  # the old vocabulary, made of the old text, goes too
-    assert sorted(path.name for path in tmp_path.glob("*.*")) == ["model.safetensors", "report.json", "run.json"]
+    assert sorted(path.name for path in tmp_path.glob("*.*")) == [
+        "README.md",
+        "model.safetensors",
+        "report.json",
+        "run.json",
+    ]
 
 
 @pytest.mark.parametrize("name", ["run.json", "report.json", "model.safetensors"])

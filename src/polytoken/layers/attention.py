@@ -29,13 +29,18 @@ class SelfAttention(nn.Module):
         self.out = Linear(config.width, config.width, config.linear_bias)
         self.qk_gain = nn.Parameter(torch.ones(config.head_width)) if config.qk_norm else None
 
-    def forward(self, x: Tensor, plan: Plan | LayerCache, turn: Tensor | None, bias: Bias | None) -> Tensor:
-        """[T, D] -> [T, D]."""
+    def project(self, x: Tensor, turn: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the queries [T, H, K], and the keys and values [T, Hkv, K]."""
         projected = self.qkv(x).unflatten(1, (self.heads + 2 * self.key_heads, -1))
         qk, v = projected.split([self.heads + self.key_heads, self.key_heads], 1)
         if self.qk_gain is not None:
             qk = nn.functional.rms_norm(qk.to(self.qk_gain.dtype), qk.shape[-1:], self.qk_gain, 1e-6).to(v.dtype)
         q, k = rotate(qk, turn).split([self.heads, self.key_heads], 1)
+        return q, k, v
+
+    def forward(self, x: Tensor, plan: Plan | LayerCache, turn: Tensor | None, bias: Bias | None) -> Tensor:
+        """[T, D] -> [T, D]."""
+        q, k, v = self.project(x, turn)
         if isinstance(plan, LayerCache):
             mixed = plan.attend(q, k, v)
         elif bias is None:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from polytoken.batch import Batch
 from polytoken.kernels import Plan, attention
 from polytoken.layers.attention import Bias, SelfAttention
-from polytoken.layers.rope import rotate
 from polytoken.models.model import Model, Output
 
 
@@ -49,10 +48,7 @@ def probe(model: Model, batch: Batch) -> tuple[Output, list[Probe]]:
     def record(layer: SelfAttention, arguments: tuple[Any, ...]) -> None:
         x, plan, turn, bias = arguments
         if layer not in found:  # a large scene is read again, ever coarser
-            qk = layer.qkv(x).unflatten(1, (layer.heads + 2 * layer.key_heads, -1))[:, : -layer.key_heads]
-            if layer.qk_gain is not None:
-                qk = nn.functional.rms_norm(qk, qk.shape[-1:], layer.qk_gain, 1e-6)
-            q, k = rotate(qk, turn).split([layer.heads, layer.key_heads], 1)
+            q, k, _ = layer.project(x, turn)
             k = k.repeat_interleave(layer.heads // layer.key_heads, 1)
             found[layer] = Probe(q.float().contiguous(), k.float(), plan, Bias(*(part.detach() for part in bias)))
 
