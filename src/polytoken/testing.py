@@ -15,6 +15,7 @@ from polytoken.batch import pack
 from polytoken.models.model import Model, create_model
 from polytoken.registry import Layout, Options, get_domain, tokenize, tokenize_many
 from polytoken.run import fit, load
+from polytoken.run.settings import SETTING_NAMES
 from polytoken.tokens import TENSOR_FIELDS, TokenSet
 
 _SMALL: dict[str, Any] = {"depth": 1, "width": 32, "heads": 2}
@@ -145,9 +146,9 @@ def _check_provenance(tokens: TokenSet) -> None:
 
 
 def _check_options(name: str, x: Any, options: Options) -> None:
-    taken = inspect.signature(fit).parameters.keys() - {"settings"}
+    taken = inspect.signature(fit).parameters.keys() - {"settings"} | SETTING_NAMES
     for option in get_domain(name).option_names:
-        _require(option not in taken, f"fit has an argument {option!r} of its own, so rename that option")
+        _require(option not in taken, f"fit has an argument or a setting {option!r} of its own, so rename that option")
     with suppress(TypeError, ValueError):
         tokenize(name, x, **options, no_such_option=1)
         raise _Fault("a misspelt option is accepted; name each keyword in place of **options")

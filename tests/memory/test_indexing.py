@@ -230,3 +230,13 @@ def test_the_commands(repository, untrained, capsys):
 def test_help_imports_neither_torch_nor_the_store():
     code = "import sys; sys.modules.update(torch=None, lancedb=None); from polytoken.cli import main; main(['--help'])"
     assert "search" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+def test_a_column_that_cannot_be_read_removes_nothing(tmp_path):
+    run = pt.fit({"smiles": ["CCO", "CCN"], "y": [0, 1]}, inputs={"smiles": "molecule"}, target="y", steps=1, depth=1)
+    (tmp_path / "table.csv").write_text("smiles,name\nCCO,ethanol\nCO,methanol\n")
+    memory = pt.Memory(tmp_path / "memory", run)
+    memory.index(tmp_path / "table.csv")
+    with pytest.raises(ValueError, match="nothing in"):
+        memory.index(tmp_path / "table.csv", column="name")
+    assert len(memory) == 2

@@ -4,6 +4,7 @@ import pytest
 
 from polytoken.cli import main
 from polytoken.profiling import trace
+from polytoken.registry import BUILT_IN
 
 SAVED = Path(__file__).parents[1] / "run/saved"
 
@@ -28,3 +29,8 @@ def test_a_saved_runs_steps_count_each_parameter_once(run):
 def test_a_preset_reads_any_domain_and_may_have_a_head():
     steps = {step.name.strip(): step.shape for step in trace("tiny", domain="image", length=9, classes=7).steps}
     assert steps["self-attention scores"] == (2, 4, 9, 9) and steps["head classes"] == (2, 7)
+
+
+@pytest.mark.parametrize("domain", BUILT_IN)
+def test_every_domain_can_be_traced(domain):
+    assert trace("tiny", domain=domain, classes=2).steps[-2].shape == (2, 2)

@@ -49,7 +49,7 @@ def test_a_long_file_is_cropped_with_its_edges():
 
 @pytest.mark.parametrize("make", [str, np.array, list, torch.tensor])
 def test_copies_of_an_input_share_a_group(make):
-    first, copy, other = (get_recipe("graph").group(make(values)) for values in ([1, 2], [1, 2], [2, 1]))
+    first, copy, other = (get_recipe("graph").identity(make(values), {}) for values in ([1, 2], [1, 2], [2, 1]))
     assert first == copy != other
 
 

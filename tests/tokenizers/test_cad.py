@@ -397,7 +397,9 @@ def test_the_contract_of_a_domain():
 
 
 def test_copies_of_a_part_stay_on_one_side_of_a_split():
-    group = get_recipe("cad").group
+    def group(x):
+        return get_recipe("cad").identity(x, {})
+
     assert group(plate()) == group(plate(origin=(7, 8, 9))) == group(PLATE) != group(prism(slot()))
 
 

@@ -272,3 +272,16 @@ def test_each_face_can_have_a_label():
 
 def test_the_domain_keeps_the_contract():
     pt.testing.check_domain("mesh", [box(), lumpy()], workers=1, element="edge", colours=True, materials=["oak"])
+
+
+@pytest.mark.parametrize("domain", ["mesh", "voxels"])
+def test_a_shape_in_two_formats_is_one_input(domain, tmp_path):
+    shapes = [trimesh.convex.convex_hull(np.random.default_rng(seed).normal(size=(9, 3))) for seed in range(2)]
+    shapes[0].export(tmp_path / "a.off")
+    shapes[0].copy().apply_translation([5, 0, 0]).export(tmp_path / "a.stl")
+    shapes[0].copy().apply_scale([-1, 1, 1]).export(tmp_path / "mirrored.stl")
+    shapes[1].export(tmp_path / "b.stl")
+    files = [tmp_path / name for name in ("a.off", "b.stl", "a.stl", "mirrored.stl")]
+    rows = {"file": files, "y": [0, 1, 0, 1], "split": ["train", "train", "test", "test"]}
+    run = pt.fit(rows, inputs={"file": domain}, target="y", split_column="split", steps=1, depth=1, quiet=True)
+    assert run.report["also_in_train"]["test"] == [2]

@@ -297,7 +297,10 @@ def test_the_domain_keeps_the_contract():
 
 
 def test_every_form_of_a_protein_stays_on_one_side_of_a_split():
-    group = get_recipe("protein").group
+    def group(x, **options):
+        return get_recipe("protein").group(x, options)
+
+    assert group("GASK:VL", chains="A") == group("GASK:CC", chains="A") != group("GASK:CC")
     assert group(pdb()) == group(SEQUENCE.lower()) == group(f"{SEQUENCE}:{SEQUENCE}") != group(SEQUENCE[1:])
 
 

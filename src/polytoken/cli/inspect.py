@@ -16,7 +16,7 @@ _VALUES_SHOWN = 6
 
 
 def inspect(
-    domain: Annotated[str, typer.Argument(help="text, code, image, points, molecule or a plug-in's domain.")],
+    domain: Annotated[str, typer.Argument(help="text, code, image, points, molecule, protein, mesh, cad ...")],
     file: Annotated[Path | None, typer.Argument(help="The file to tokenize.")] = None,
     content: Annotated[str | None, typer.Option(help="A text, source code or SMILES, in place of a file.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="The tokens to list.")] = 20,

@@ -10,6 +10,7 @@ import typer
 
 import polytoken
 from polytoken.cli.options import Device, Quiet, RunName, Workers
+from polytoken.files import suffix
 
 Folder = Annotated[str, typer.Option("--memory", metavar="FOLDER", help="Where the memory is kept.")]
 Side = Annotated[
@@ -49,7 +50,11 @@ def search(
     device: Device = None,
 ) -> None:
     """Show the entries of a memory that are most like a query."""
+    from polytoken.registry import get_domain
+
     found = polytoken.Memory(memory, device=device)
+    domains = (get_domain(spec.domain) for spec in found.run.reader.inputs if spec.domain not in ("text", "code"))
+    file = file or any(domain.written and suffix(Path(query)) in domain.suffixes for domain in domains)
     for hit in found.search(Path(query) if file else query, k, input=input, language=language):
         if as_json:
             print(json.dumps(asdict(hit)))

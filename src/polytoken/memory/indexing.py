@@ -82,7 +82,7 @@ def index(
         id, described = _digest(content, copies[content]), metadata_json(metadata)
         row = {"id": id, "source": source, "text": item.text, "metadata": described, "language": item.language}
         row |= {"path": places[file], "input": side, "stamp": _digest(source, described)}
-        if item.error or stamps.get(id) is None:
+        if item.error or stamps.get(id) is None or _refers_to_others(embedder, item):
             new.append((row, item))
         else:
             kept.add(id)
@@ -91,7 +91,7 @@ def index(
             added += write()
             reporter.say(f"{added:,} entries added so far")
     added += write() if new else 0
-    if skipped and not kept and not own:
+    if skipped and not kept:  # a wrong column, or files on a drive that is not mounted, must not empty the memory
         raise ValueError(f"nothing in {path} could be read. The first: {skipped[0]}")
     store.change(_columns(moved, ("id", "source", "metadata", "stamp")))
 
@@ -107,6 +107,11 @@ def index(
         advice = "their entries stay until their folder is indexed again or forgotten"
         warnings.warn(f"{len(lost):,} other indexed file(s) are gone, such as {lost[0]}; {advice}", stacklevel=3)
     return Changes(added, len(moved), removed, len(kept) - added - len(moved), tuple(skipped))
+
+
+def _refers_to_others(embedder: Embedder, item: Item) -> bool:
+    linking = [ending for spec in embedder.reader.inputs for ending in get_domain(spec.domain).linking]
+    return any(isinstance(cell, Path) and suffix(cell) in linking for cell in item.cells)
 
 
 def under(rows: pa.Table, root: Path) -> pa.Table:

@@ -17,8 +17,7 @@ def stand_in(
     fields: dict[str, np.ndarray] = {}
     if layout.id_sizes:
         fields["ids"] = rng.integers(layout.id_sizes, size=(length, len(layout.id_sizes)))
-    # Beside ids, features of a declared shape come with places, as a molecule's do.
-    if layout.feature_shape is not None and (coords or not layout.id_sizes or -1 in layout.feature_shape):
+    if layout.feature_shape is not None and (coords or domain != "molecule"):  # its features come from places
         shape = (length, *(_UNDECLARED_FEATURES if size < 0 else size for size in layout.feature_shape))
         features = rng.random(shape, np.float32)
         fields["features"] = (256 * features).astype(np.uint8) if layout.encoder == "patches" else features

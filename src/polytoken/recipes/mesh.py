@@ -17,6 +17,7 @@ def _distort(tokens: TokenSet, rng: np.random.Generator, options: Options) -> To
 
 RECIPE = Recipe(
     options={"max_tokens": 1024},
+    identity=spatial.same_shape,
     augment=_distort,
     size={"depth": 2, "width": 64, "hidden": 128},
     backbone={"rope_base": 100.0},

@@ -17,7 +17,7 @@ from polytoken.training.schedule import Schedule
 _FORGOTTEN_SHARE = 0.3
 
 
-def _series(x: Any) -> str:
+def _series(x: Any, options: Options) -> str:
     """Held-out scaffolds measure what chemists need: a prediction for a new series."""
     return scaffold(x) or identity(x)
 
@@ -44,6 +44,7 @@ RECIPE = Recipe(
     options={"descriptors": True, "environments": True},
     learn_options=_coords_if_trained,
     relearnt=("coords",),
+    identity=lambda x, options: identity(x),
     group=_series,
     augment=_forget_environments,
     size={"depth": 2, "hidden": 256},

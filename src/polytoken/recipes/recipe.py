@@ -15,8 +15,10 @@ from polytoken.registry import Options
 from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
 
+Key = Callable[[Any, Options], Hashable]  # of an input, under the tokenizer's options
 
-def same_content(x: Any) -> Hashable:
+
+def same_content(x: Any, options: Options | None = None) -> Hashable:
     """Return a key that copies of one input share."""
     if isinstance(x, str):
         return " ".join(x.casefold().split())
@@ -50,7 +52,8 @@ class Recipe:
     # Returns the options that it settles from the training inputs and the other options, such as a vocabulary.
     learn_options: Callable[[Sequence[Any], Options], Options] = lambda inputs, options: {}
     relearnt: tuple[str, ...] = ()  # options that belong to the data, so that `init` does not pass them on
-    group: Callable[[Any], Hashable] = same_content  # inputs with one key stay on one side of a split
+    identity: Key = same_content  # inputs with one key are copies, which no drawn split parts
+    group: Key | None = None  # a coarser key, for inputs that the default split keeps together
     augment: Callable[[TokenSet, np.random.Generator, Options], TokenSet] = lambda tokens, rng, options: tokens
     augment_moves_content: bool = False  # from token to token, so that tokens' own labels would no longer fit
     window: int | None = None  # in place of the domain's

@@ -42,7 +42,9 @@ def _episodes(inputs: Sequence[Any], options: Options) -> Iterator[Episode]:
 def _columns(episodes: Iterator[Episode]) -> Statistics:
     widths, names = defaultdict[str, set[int]](set), defaultdict[str, list[Sequence[str]]](list)
     counts, total = Counter[str](), 0
-    for episode in episodes:
+    listed = list(episodes)
+    # A URDF that lies among the episodes must not make their columns optional.
+    for episode in [episode for episode in listed if episode.columns] or listed:
         total += 1
         counts["urdf"] += episode.urdf is not None
         for column in episode.columns.keys() - {"timestamp"}:
@@ -80,7 +82,7 @@ def _scale(values: np.ndarray, vector: bool) -> list[list[float]]:
     return [centres.tolist(), np.where(spreads > 1e-12 + 1e-9 * sizes, spreads, 1).tolist()]
 
 
-def _recording(x: Any) -> Hashable:
+def _recording(x: Any, options: Options) -> Hashable:
     """Windows of one episode overlap, so they stay on one side of a split."""
     return x.recording if isinstance(x, Episode) else same_content(x)
 

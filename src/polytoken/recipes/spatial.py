@@ -1,16 +1,34 @@
-"""Random changes that the recipes for shapes share."""
+"""What the recipes for shapes share: random changes, and telling copies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from polytoken.recipes.recipe import same_content
+from polytoken.registry import Options
 from polytoken.tokens import TokenSet
 
 _STRETCH = 0.1
 _FEWEST_KEPT = 0.3
 _TURNED_SHARE = 0.4  # under half, so that a class that depends on direction is still the likeliest
+
+
+def same_shape(x: Any, options: Options) -> Hashable:
+    """Return a key that a shape keeps when it is moved or saved in another format."""
+    from polytoken.tokenizers.voxels.reading import Volume, read
+
+    shape = read(x, options.get("threshold"))
+    if isinstance(shape, Volume) or options.get("colours") or options.get("materials"):
+        return same_content(x)
+    points = shape.finite()[0].distinct()[0].points
+    centred = points - points.mean(0)
+    size = float(centred.std()) or 1.0
+    # The third moments tell mirror images apart.
+    moments = np.stack([(centred / size).T @ (centred / size) ** power for power in (1, 2)]) / len(points)
+    return len(points), f"{size:.3g}", *(moments.round(2) + 0.0).ravel().tolist()
 
 
 def thinned(tokens: TokenSet, rng: np.random.Generator) -> TokenSet:

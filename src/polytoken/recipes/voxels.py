@@ -28,6 +28,7 @@ def _distort(tokens: TokenSet, rng: np.random.Generator, options: Options) -> To
 
 RECIPE = Recipe(
     options={"resolution": 16},
+    identity=spatial.same_shape,
     augment=_distort,
     size={"depth": 2, "width": 64, "hidden": 128},
     backbone={"rope_base": 100.0},

@@ -71,7 +71,8 @@ class DividedRows:
         self.columns = [] if answers else read_targets(source, task, given != "test", settings.options)
         given[list(without_targets(source.table, self.columns))] = ""
         strata = _strata(self.columns[0], source.split) if self.columns else [None] * len(given)
-        self.splits = complete_splits(source, self.recipe, settings.schedule.seed, given, strata, reporter)
+        group = self.recipe.group and settings.keyed(self.fields[len(answers)].domain, self.recipe.group)
+        self.splits = complete_splits(source, group, settings.schedule.seed, given, strata, reporter)
 
     def training_inputs(self, domain: str) -> Sequence[Any]:
         rows = rows_by_split(self.splits)["train"]

@@ -81,6 +81,8 @@ def _is_one_file(reader: Reader, path: Path) -> bool:
     """Tell an input from a table of inputs, where the suffix fits both."""
     if reader.inputs[0].files:
         return not _lists_files(reader, path)
+    if reader.inputs[0].domain != "text" and not get_domain(reader.inputs[0].domain).records:
+        return not _has_inputs(reader, path)
     return _is_public_text_model(reader) and not _TEXT_HEADER.match(read_text(path))
 
 
@@ -89,6 +91,12 @@ def _is_public_text_model(reader: Reader) -> bool:
     spec = reader.inputs[0]
     untaught = spec.column == spec.domain == "text" and not reader.habits
     return untaught and reader.options["text"]["vocab"].controls is not None
+
+
+def _has_inputs(reader: Reader, path: Path) -> bool:
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        return bool(_open_table(reader, path))
+    return False
 
 
 def _lists_files(reader: Reader, path: Path) -> bool:

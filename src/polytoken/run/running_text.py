@@ -38,8 +38,7 @@ class DividedText:
         few = len(table) - len(causes) < FEWEST_TO_VALIDATE
         self.cutting = few and not (source.split_column or source.group_column)
         if not self.cutting:
-            recipe, seed = settings.recipes["text"], settings.schedule.seed
-            splits = complete_splits(source, recipe, seed, splits, [None] * len(table), reporter)
+            splits = complete_splits(source, None, settings.schedule.seed, splits, [None] * len(table), reporter)
         report_skips(table, causes, "train" in splits, len(causes))
         self.rows = rows_by_split(splits)
 

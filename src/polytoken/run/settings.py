@@ -1,6 +1,6 @@
 """A recipe with the user's changes: everything that is decided before the data is read."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, get_type_hints
 
@@ -12,6 +12,7 @@ from polytoken.layers.config import PRESETS, BackboneConfig, get_preset
 from polytoken.models.model import Model
 from polytoken.models.tuning import TUNINGS
 from polytoken.recipes import Recipe, pretrained
+from polytoken.recipes.recipe import Key
 from polytoken.registry import Layout, OptionError, Options, get_domain
 from polytoken.run.arguments import checked, plain
 from polytoken.run.run import Run
@@ -19,6 +20,10 @@ from polytoken.tokenizers.options import choice
 from polytoken.training.schedule import Schedule
 
 _RECIPE_FIELDS = ("pooling", "label_smoothing", "window", "bias", "balance", "references", "masked_weight")
+SETTING_NAMES = frozenset(
+    [field.name for kind in (BackboneConfig, Schedule) for field in fields(kind)]
+    + [*_RECIPE_FIELDS, "augment", "cache", "ensemble", "tune", "rank", "latents", "shared_frame"]
+)
 _FREE_FIELDS = ("dropout", "checkpointing")  # of a backbone, those that its weights do not depend on
 _MOST_MODELS, _MOST_LATENTS, _LATENTS = 100, 1024, 8
 _ADDED_DECODER_DEPTH = 2  # on a backbone that has only learnt to read
@@ -51,6 +56,9 @@ class Settings:
     @property
     def lead(self) -> Recipe:
         return next(iter(self.recipes.values()))
+
+    def keyed(self, domain: str, key: Key) -> Callable[[Any], Hashable]:
+        return lambda x: key(x, self.options[domain])
 
     def fitted_options(self, domain: str, train_inputs: Sequence[Any]) -> dict[str, Any]:
         options = self.options[domain]
@@ -148,8 +156,7 @@ def resolve_settings(
     if tune == "lora" and for_schedule.get("precision") == "fp8":
         raise ValueError("fp8 layers have no adapters; choose another precision for tune='lora'")
     if left:
-        names = {*backbone_names, *schedule_names, *_RECIPE_FIELDS, "augment", "cache", "ensemble", "tune", "rank"}
-        choices = ", ".join(sorted(names.union(("latents", "shared_frame"), *known.values())))
+        choices = ", ".join(sorted(SETTING_NAMES.union(*known.values())))
         raise OptionError(f"unknown setting {next(iter(left))!r}; choose from {choices}")
 
     recipes = {domain: replace(recipe, **for_recipe) for domain, recipe in recipes.items()}

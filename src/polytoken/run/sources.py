@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Source:
     split_column: str | None = None
     group_column: str | None = None
     split: str | None = None  # how to draw the held-out rows; None for the recipe's way
+    identities: Mapping[str, Callable[[Any], Hashable]] = field(default_factory=dict)  # by domain, tells copies
     paired: bool = False  # each of two inputs is a sample of its own
 
 

@@ -10,12 +10,11 @@ from polytoken.datasets.examples import fields_of
 from polytoken.datasets.splits import FEWEST_TO_VALIDATE, HELD_OUT_SHARE, hold_out, read_splits
 from polytoken.datasets.tables.table import is_empty, name_key
 from polytoken.progress import QUIET, Reporter
-from polytoken.recipes.recipe import Recipe, same_content
 from polytoken.run.sources import Source
-from polytoken.tokenizers.molecule import identity
 
 _FEWEST_LINKED_GROUPS = 30  # a tenth of them are the rivals in a held-out search
-_Keyed = tuple[Callable[[Any], Hashable], list[Any]]  # a column's cells, and what gives each its key
+_Key = Callable[[Any], Hashable]
+_Keyed = tuple[_Key, list[Any]]  # a column's cells, and what gives each its key
 
 
 def given_splits(source: Source) -> np.ndarray:
@@ -25,9 +24,9 @@ def given_splits(source: Source) -> np.ndarray:
 
 
 def complete_splits(
-    source: Source, recipe: Recipe, seed: int, given: np.ndarray, strata: Sequence[Hashable], reporter: Reporter
+    source: Source, group: _Key | None, seed: int, given: np.ndarray, strata: Sequence[Hashable], reporter: Reporter
 ) -> np.ndarray:
-    """Draw from the training rows the splits that the user did not give."""
+    """Draw from the training rows the splits that the user did not give. `group` is the recipe's."""
     rows = np.flatnonzero(given == "train").tolist()
     wanted = ["test"] if source.split_column is None else []
     if "valid" not in given and len(rows) >= FEWEST_TO_VALIDATE:
@@ -48,9 +47,9 @@ def complete_splits(
     copies = _copy_keys(source)
     if source.split in ("random", "stratified") or (source.paired and source.split is None):
         return draw(copies)
-    splits = draw([(recipe.group, copies[0][1])])
+    splits = draw([(group or copies[0][0], copies[0][1])])
     # A few large groups, as in one chemical series, cannot fill a split or would leave a class out of it.
-    may_be_finer = source.split is None and [key for key, _ in copies] != [recipe.group]
+    may_be_finer = source.split is None and (group is not None or len(copies) > 1)
     if may_be_finer and (smallest(splits) < int(len(rows) * HELD_OUT_SHARE) / 2 or _one_sided(splits, wanted, strata)):
         finer = draw(copies)
         if smallest(finer) > smallest(splits):
@@ -94,7 +93,7 @@ def _linked(pairs: Mapping[int, Any], source: Source, reporter: Reporter) -> dic
 
 def _copy_keys(source: Source) -> list[_Keyed]:
     fields = fields_of(source.table, source.inputs)
-    return [(identity if domain == "molecule" else same_content, cells) for _, domain, cells in fields]
+    return [(source.identities[domain], cells) for _, domain, cells in fields]
 
 
 def _group_cells(source: Source, column: str, rows: Sequence[int]) -> list[Any]:

@@ -127,7 +127,8 @@ def _prepare(
 
 
 def _divide(request: Request, settings: Settings, reporter: Reporter) -> Divided:
-    source = request.open()
+    identities = {domain: settings.keyed(domain, recipe.identity) for domain, recipe in settings.recipes.items()}
+    source = replace(request.open(), identities=identities)
     first = source.inputs[0]
     if request.objective == "next" or (request.objective == "masked" and first.domain == "text" and first.files):
         return DividedText(source, settings, request.objective == "masked", reporter)

@@ -41,7 +41,7 @@ def _read_with_trimesh(data: bytes, name: str) -> Shape:
 
     kind = files.suffix(Path(name))
     if kind == ".dae" and not find_spec("collada"):
-        raise ModuleNotFoundError("COLLADA files need pycollada: pip install pycollada")
+        raise ValueError("COLLADA files need pycollada: pip install pycollada")
     if kind == ".gltf":
         data = files.decode(data, name).encode()
         json.loads(data)  # trimesh takes a damaged header for a missing file

@@ -37,7 +37,6 @@ def protein(
     unit: str = "residue",
     chains: str | Sequence[str] | None = None,
     coords: bool = True,
-    symmetry: str = "rigid",
 ) -> TokenSet:
     """Tokenize a sequence, the text of a FASTA, PDB or mmCIF file, a `Path` to one, or a gemmi structure.
 
@@ -45,10 +44,8 @@ def protein(
         unit: "residue", or "atom" for the heavy atoms of a structure.
         chains: The chains to read, as in "H,L" or ["H", "L"]. By default all.
         coords: Use 3D coordinates where the input has them.
-        symmetry: Only "rigid": nothing that a model reads changes when the protein is turned or moved.
     """
     choice("unit", unit, tables.UNITS)
-    choice("symmetry", symmetry, ("rigid",))
     coords = flag("coords", coords)
     found = reading.read(x)[0]
     found = found if chains is None else _only(found, chains)

@@ -29,7 +29,7 @@ _ORDERS = 4  # a value, and its first three differences
 @register(
     "robot",
     array_axes=2,
-    linking=(".parquet", ".pq"),  # LeRobot names the columns in a file beside them
+    linking=(".parquet",),  # LeRobot names the columns in a file beside them
     id_sizes=(_SPARE_KINDS, MAX_COLUMNS + 1, MAX_LINKS, _AGES),
     feature_shape=(FEATURES,),
     axes=1,

@@ -44,6 +44,16 @@ def _finest_blocks(x: Any, tokens: TokenSet) -> np.ndarray:
     return np.append(finest[order], -1)[grid.look_up(keys[order], np.asarray(wanted))]
 
 
+def _block(block: Any) -> int:
+    if whole_number("block", block) not in (2, 4, 8, 16):
+        raise ValueError(f"block must be 2, 4, 8 or 16, not {block}")
+    return int(block)
+
+
+def _scales(scales: Any) -> int:
+    return whole_number("scales", scales, most=_MAX_SCALES)
+
+
 @register(
     "voxels",
     array_axes=3,
@@ -51,7 +61,7 @@ def _finest_blocks(x: Any, tokens: TokenSet) -> np.ndarray:
     written=False,
     elements=_finest_blocks,
     suffixes=(*dict.fromkeys((*get_domain("points").suffixes, *mesh.SUFFIXES)), ".binvox"),
-    feature_shape=lambda options: (options["block"] ** 3 + 7 + options["scales"],),
+    feature_shape=lambda options: (_block(options["block"]) ** 3 + 7 + _scales(options["scales"]),),
     axes=3,
     relations=RELATIONS,
     nearness=(0.5, 0.5, 0.5),
@@ -81,9 +91,7 @@ def voxels(
 
     resolution = whole_number("resolution", resolution, most=grid.MAX_SIDE)
     cell = None if cell is None else positive_number("cell", cell)
-    if (block := whole_number("block", block)) not in (2, 4, 8, 16):
-        raise ValueError(f"block must be 2, 4, 8 or 16, not {block}")
-    scales, crop = whole_number("scales", scales, most=_MAX_SCALES), flag("crop", crop)
+    block, scales, crop = _block(block), _scales(scales), flag("crop", crop)
     if threshold is not None and (type(threshold) is bool or not isinstance(threshold, Real) or threshold * 0 != 0):
         raise ValueError(f"threshold must be a finite number, not {threshold!r}")
 
