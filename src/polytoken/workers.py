@@ -1,9 +1,13 @@
 """Running a stream of jobs in other processes, in order and in bounded memory."""
 
+import atexit
+import gc
 import multiprocessing
 import os
 import pickle
 import signal
+import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +25,7 @@ _Result = TypeVar("_Result")
 
 _IDLE_SECONDS = 300  # a worker waits this long for another call
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _MOST_DONE_HERE = 64  # results that wait behind a worker's, as they do while it starts
 
 
@@ -31,6 +36,12 @@ class _Pool:
 
 
 _POOLS: dict[tuple[int, int], _Pool] = {}  # by this process's id, which a fork changes, and the count of workers
+
+
+def collect_seldom() -> None:
+    """For a process that is ours alone: searching torch's objects for cycles costs half a second at start and exit."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def check_workers(workers: object) -> None:
@@ -91,8 +102,7 @@ def _executor(workers: int, pending: deque[Any]) -> Iterator[Any]:
         _POOLS.pop(other).executor.shutdown(kill_workers=True)
     if key not in _POOLS:
         threads = dict.fromkeys(_THREAD_COUNTS, "1")
-        ignoring = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
-        _POOLS[key] = _Pool(ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, env=threads, **ignoring))
+        _POOLS[key] = _Pool(ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, env=threads, initializer=_start))
     pool, broken = _POOLS[key], False
     pool.users += 1
     try:
@@ -104,6 +114,19 @@ def _executor(workers: int, pending: deque[Any]) -> Iterator[Any]:
         pool.users -= 1
         if (pending or broken) and not pool.users:
             _POOLS.pop(key).executor.shutdown(kill_workers=True)
+
+
+def _start() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the caller too, which ends the workers
+    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    collect_seldom()
+
+
+def _end_with(parent: int) -> None:
+    """A caller that is killed cannot end its workers."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 _unpickled = lru_cache(4)(pickle.loads)  # once a worker, since `work` may hold a model

@@ -18,6 +18,7 @@ from polytoken.cli.profile import profile
 from polytoken.cli.trace import trace
 from polytoken.cli.train import train
 from polytoken.files import describe
+from polytoken.workers import collect_seldom
 
 app = typer.Typer(
     help="Text, code, images, 3D shapes and molecules as token sets, read by one Transformer.",
@@ -32,6 +33,8 @@ for command in (demo, inspect, train, *_USES, profile, trace, doctor):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        collect_seldom()
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
