@@ -93,7 +93,7 @@ FAULTS = {
     "labels must be": {"tokenizer": lambda x: sound(x, labels=["one"])},
     "other positions on a second call": {"tokenizer": lambda x: sound(x, positions=[next(calls)] * len(x))},
     "misspelt option is accepted": {"tokenizer": lambda x, **options: sound(x)},
-    "argument 'task' of its own": {"tokenizer": lambda x, task=None: sound(x)},
+    "setting 'task' of its own": {"tokenizer": lambda x, task=None: sound(x)},
     "plain values in info": {"tokenizer": lambda x: sound(x, info={"lock": threading.Lock()})},
     "with its batch-mates": {"encoder": encoder(lambda self, x: x - x.mean(0))},
     "weight gets no gradient": {"encoder": encoder(lambda self, x: x.detach())},
