@@ -2,7 +2,8 @@
 
 python benchmarks/features.py [WORD ...] [--cpu] [--no-cli]
 
-Words choose the rows that contain one. `--cpu` reports CPU seconds, for a busy machine. All inputs are generated here.
+Words choose the rows that contain one. `--cpu` reports CPU seconds, for a busy machine; for the API they leave out its
+workers. All inputs are generated here.
 The API is timed once, after a call on the small input has imported its libraries; a command pays for its own imports.
 """
 
