@@ -50,3 +50,20 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         scratch.write_text("half")
         raise RuntimeError
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("padding", [0, 13_106, 300_000])
+@pytest.mark.parametrize(
+    ("encoding", "last"),
+    [
+        ("utf-8", "é"),
+        ("utf-8", "5 µM"),
+        ("utf-8", "水"),
+        ("cp1252", "Jürgen’s café"),
+        ("utf-16", "水"),
+        ("utf-8-sig", "é"),
+    ],
+)
+def test_the_encoding_is_found_however_late_it_shows(encoding, last, padding):
+    text = "a,12\n" * padding + f"b,{last}\n"
+    assert decode(text.encode(encoding), "table") == text

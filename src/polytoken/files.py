@@ -1,12 +1,10 @@
 """Reading and writing files: the one place where bytes become text and where outputs are made whole."""
 
-import codecs
 import errno
 import glob
 import gzip
 import io
 import os
-import re
 import tempfile
 import time
 import uuid
@@ -55,9 +53,6 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def decode(data: bytes, name: object) -> str:
     """Return `data` as text, without a byte-order mark and with its line endings as they are."""
-    with suppress(UnicodeDecodeError):
-        if b"\0" not in data[: _SAMPLE_BYTES + 1]:
-            return data.decode("utf-8-sig")
     with _decoding(name):
         return data.decode(_encoding(io.BytesIO(data), name, len(data)))
 
@@ -102,29 +97,17 @@ def _decoding(name: object) -> Iterator[None]:
 
 
 def _encoding(stream: IO[bytes], name: object, limit: int) -> str:
-    """Read `stream` to its end and name its encoding. The detector is slow, so it sees only a sample."""
-    head, sample, valid = stream.read(_SAMPLE_BYTES + 1), b"", True
-    stream.seek(0)
-    utf8 = codecs.getincrementaldecoder("utf-8")()
-    for chunk in _chunks(stream, name, limit):
-        if len(sample) <= _SAMPLE_BYTES and not chunk.isascii():
-            chunk += stream.readline(_CHUNK_BYTES)  # so that the sample cuts no character in two
-            sample += b"".join(line for line in chunk.splitlines(True) if not line.isascii())
-        try:
-            utf8.decode(chunk if valid else b"")
-        except UnicodeDecodeError:
-            valid = False
-    wide = b"\0" in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if valid and not utf8.getstate()[0] and not wide:
-        return "utf-8-sig"
-
+    """Read `stream` to its end. The detector is slow, so of a long text it sees the start and some lines past ASCII."""
     from chardet import detect_all
 
-    first = re.search(rb"[\x80-\xff]", sample)
-    sample = head if wide or len(head) <= _SAMPLE_BYTES or not first else sample[max(first.start() - 200, 0) :]
-    guesses = detect_all(sample, ignore_threshold=True, include_encodings=_ENCODINGS, max_bytes=_SAMPLE_BYTES)
+    sample = stream.read(_SAMPLE_BYTES) + stream.readline(_CHUNK_BYTES)
+    for chunk in _chunks(stream, name, limit):
+        if sample.isascii() and b"\0" not in sample and not chunk.isascii():
+            lines = (chunk + stream.readline(_CHUNK_BYTES)).splitlines(True)
+            sample = b"".join(line for line in lines if not line.isascii())
+    guesses = detect_all(sample, ignore_threshold=True, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)
     encoding = max(guesses, key=lambda guess: guess["confidence"] + _HEAD_START.get(guess["encoding"], 0))["encoding"]
-    return "utf-8" if encoding in (None, "ascii") else str(encoding)  # none is named for text with control characters
+    return encoding or "utf-8"  # the detector names none for text with control characters
 
 
 def unify_newlines(text: str) -> str:

@@ -65,6 +65,7 @@ class Domain:
     encoder: Callable[..., Any] | None  # (layout, width) -> nn.Module, where the domain brings its own
     suffixes: tuple[str, ...]  # the files of a folder that are this domain's; all of them if empty
     written: bool  # whether a `str` is content; if not, it is a path
+    each: Callable[..., Iterator[Any]] | None  # (inputs, **options) -> their tokens or errors, if that is faster
     array_axes: int  # an array with more is a stack of inputs
     linking: tuple[str, ...]  # suffixes of files whose tokens depend on other files too
     records: tuple[str, ...]  # the usual columns of its content, if one of its files may hold many inputs
@@ -111,6 +112,7 @@ def register(
     suffixes: Sequence[str] = (),
     written: bool = True,
     records: Sequence[str] = (),
+    each: Callable[..., Iterator[Any]] | None = None,
     array_axes: int = 1,
     linking: Sequence[str] = (),
     elements: Callable[[Any, TokenSet], Any] = lambda x, tokens: range(len(tokens)),
@@ -131,6 +133,8 @@ def register(
     One input has at most `array_axes` axes. The tokens of a file with a `linking` suffix are never cached, since it
     refers to other files.
 
+    `each(inputs, **options)` yields many inputs' tokens or `ValueError`s, where that is faster than one by one.
+
     `recipe` is the `Recipe` whose defaults `fit` uses.
     """
     if not isinstance(name, str):
@@ -148,6 +152,7 @@ def register(
             encoder=None if isinstance(encoder, str) else encoder,
             suffixes=tuple(suffix(PurePath(f"file.{ending}")) for ending in endings),
             written=written,
+            each=each,
             array_axes=array_axes,
             linking=tuple(linking),
             records=(records,) if isinstance(records, str) else tuple(records),
@@ -246,8 +251,7 @@ def _attempt(domain: Domain, options: Options, x: Any) -> TokenSet | ValueError 
 
 
 def _attempts(domain: Domain, options: Options, inputs: Iterable[Any]) -> Iterator[TokenSet | ValueError | OSError]:
-    """A tokenizer that is faster on many has an attribute `each(inputs, **options)`, of their tokens or errors."""
-    if each := getattr(domain.tokenizer, "each", None):
+    if each := domain.each:
         inputs, ahead = tee(inputs)
         try:
             results = each(ahead, **domain.resolve(options))

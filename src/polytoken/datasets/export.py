@@ -154,18 +154,18 @@ def _cells(column: "pd.Series") -> list[Any]:
 def _text(cell: Any) -> str:
     """Return a cell as text that UTF-8 can hold: half a surrogate pair, as JSON allows, is spelt out."""
     if not isinstance(cell, str):
-        value = cell if isinstance(cell, int | float) else _json_value(cell)
+        value = cell if isinstance(cell, int | float) else json_value(cell)
         cell = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
     return cell if cell.isascii() else cell.encode(errors="backslashreplace").decode()
 
 
-def _json_value(cell: Any) -> Any:
+def json_value(cell: Any) -> Any:
     if hasattr(cell, "tolist"):
         cell = cell.tolist()
     if isinstance(cell, list | tuple):
-        return [_json_value(item) for item in cell]
+        return [json_value(item) for item in cell]
     if isinstance(cell, dict):
-        return {str(key): _json_value(item) for key, item in cell.items()}
+        return {str(key): json_value(item) for key, item in cell.items()}
     if isinstance(cell, float) and not math.isfinite(cell):
         return None if math.isnan(cell) else str(cell)
     return cell if cell is None or isinstance(cell, str | int | float) else str(cell)
@@ -189,7 +189,7 @@ def _delimited(rows: Iterable[Row], separator: str) -> str:
 
 def _json_lines(names: list[str], rows: Iterable[Row]) -> str:
     encode = json.JSONEncoder(ensure_ascii=False).encode
-    records = (dict(zip(names, map(_json_value, row), strict=True)) for row in rows)
+    records = (dict(zip(names, map(json_value, row), strict=True)) for row in rows)
     return _text("".join(f"{encode(record)}\n" for record in records))
 
 

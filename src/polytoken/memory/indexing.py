@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from polytoken.datasets.export import _json_value
+from polytoken.datasets.export import json_value
 from polytoken.datasets.folders import holds_records, list_files
 from polytoken.datasets.tables import TABLE_SUFFIXES, read_table
 from polytoken.files import describe, suffix
@@ -46,7 +46,7 @@ class _Found(NamedTuple):
 
 
 def metadata_json(metadata: dict[str, Any]) -> str:
-    return json.dumps(_json_value(metadata))
+    return json.dumps(json_value(metadata))
 
 
 def index(
@@ -189,7 +189,7 @@ def _columns(rows: Sequence[dict[str, Any]], names: Sequence[str]) -> Columns:
 
 def _digest(*parts: Any) -> str:
     """Return 128 bits in hexadecimal. A `Path` stands for its content."""
-    spelt = json.dumps([_file_digests(part) if isinstance(part, Path) else _json_value(part) for part in parts])
+    spelt = json.dumps([_file_digests(part) if isinstance(part, Path) else json_value(part) for part in parts])
     return hashlib.sha256(spelt.encode()).hexdigest()[:32]
 
 

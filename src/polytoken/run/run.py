@@ -157,7 +157,7 @@ class Run:
             memory: Put the `recall` nearest items of this `Memory` before the prompt, and return (text, sources).
         """
         if self.context is None and self.answer is None:
-            raise ValueError("only a language model, or a run of objective 'next' or 'seq2seq', generates text")
+            raise ValueError("only a language model, or a run with objective='next' or 'seq2seq', generates text")
         if self.answer and memory is not None:
             raise ValueError("only a language model takes a memory; a seq2seq run reads just its own inputs")
         asked, single = as_questions(self.reader, prompt) if self.answer else ([], isinstance(prompt, str))

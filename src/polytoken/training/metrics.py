@@ -20,8 +20,6 @@ def score(target: Target, truth: np.ndarray, predicted: np.ndarray, weights: np.
         return {"rmse": mean_square**0.5, "mae": mean}
     if target.multilabel:
         return _score_sets(truth, predicted)
-    from sklearn.metrics import average_precision_score, roc_auc_score
-
     truth, chosen = truth.astype(np.int64), predicted.argmax(1)
     metrics = {"accuracy": float(np.average(chosen == truth, weights=weights))}
     # Counted from 1, since a class that never trained is -1.
@@ -35,6 +33,8 @@ def score(target: Target, truth: np.ndarray, predicted: np.ndarray, weights: np.
         union = held + given - hits
         metrics["mean_iou"] = float(np.mean(hits[union > 0] / union[union > 0]))
     if target.outputs == 2 and len(set(truth == 1)) == 2:
+        from sklearn.metrics import average_precision_score, roc_auc_score
+
         metrics["roc_auc"] = float(roc_auc_score(truth == 1, predicted[:, 1], sample_weight=weights))
         if target.imbalanced and (truth == (rare := int(np.argmin(target.shares)))).any():
             precision = average_precision_score(truth == rare, predicted[:, rare], sample_weight=weights)

@@ -11,8 +11,19 @@ from polytoken.tokens import TokenSet
 __all__ = ["identity", "molecule", "scaffold"]
 
 
+def _each(inputs: Iterable[Any], *, unit: str, symmetry: str, **flags: bool) -> Iterator[TokenSet | Exception]:
+    from polytoken.tokenizers.molecule.tokenizer import Choices, tokenize_each
+
+    choices = Choices(unit=choice("unit", unit, tables.UNITS), **{name: flag(name, on) for name, on in flags.items()})
+    choice("symmetry", symmetry, ("rigid",))
+    if choices.conformer and not choices.coords:
+        raise ValueError("a conformer would be thrown away with coords=False")
+    return tokenize_each(inputs, choices)
+
+
 @register(
     "molecule",
+    each=_each,
     suffixes=(".sdf", ".sd", ".mol", ".mol2", ".xyz", ".smi", ".smiles", ".cxsmiles", ".inchi"),
     records=("molecule", "smiles"),
     id_sizes=lambda options: tables.id_sizes(options["unit"], options["environments"]),
@@ -49,19 +60,6 @@ def molecule(
     if isinstance(result, Exception):
         raise result
     return result
-
-
-def _each(inputs: Iterable[Any], *, unit: str, symmetry: str, **flags: bool) -> Iterator[TokenSet | Exception]:
-    from polytoken.tokenizers.molecule.tokenizer import Choices, tokenize_each
-
-    choices = Choices(unit=choice("unit", unit, tables.UNITS), **{name: flag(name, on) for name, on in flags.items()})
-    choice("symmetry", symmetry, ("rigid",))
-    if choices.conformer and not choices.coords:
-        raise ValueError("a conformer would be thrown away with coords=False")
-    return tokenize_each(inputs, choices)
-
-
-vars(molecule)["each"] = _each
 
 
 def identity(x: Any) -> str:
