@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/polytoken demo
 
 test: .venv/installed-for-tests
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 	PYTHONPATH=$(OLD_TOKENIZERS) $(BIN)/pytest tests/tokenizers/test_text.py tests/models/test_pretrained.py
 
 lint: .venv/installed-for-tests

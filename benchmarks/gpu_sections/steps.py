@@ -76,7 +76,7 @@ def ready(plans_too):
     """Within this, a step on a batch that was seen before finds it packed and on the device, and maybe planned."""
     batches, plans = {}, {}
 
-    def packed(samples):
+    def packed(samples, shared_frame=False):
         key = id(samples[0]), id(samples[-1]), len(samples)
         return batches[key] if key in batches else batches.setdefault(key, pack(samples).to(DEVICE))
 

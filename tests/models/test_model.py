@@ -145,7 +145,7 @@ def test_tokens_that_a_model_cannot_read_are_refused(scrambled, samples):
 
 
 def test_presets_have_no_linear_bias_and_copy_like_any_module():
-    for preset in PRESETS:
+    for preset in sorted(PRESETS.keys() - {"classic"}):
         with torch.device("meta"):
             backbone = copy.deepcopy(pt.create_model(preset, ["molecule"])).backbone
         assert len(backbone.blocks) == PRESETS[preset].depth

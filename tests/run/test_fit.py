@@ -151,8 +151,10 @@ def test_a_finished_run_is_replaced_only_when_asked(tmp_path):
     second = pt.fit(chains(), **MOLECULE, **QUICK, out=tmp_path, seed=1, overwrite=True)
     assert same_weights(pt.load(tmp_path), second)
     assert sorted(path.name for path in tmp_path.glob("*.*")) == [
+        "README.md",
         "model.safetensors",
         "notes.txt",
+        "report.html",
         "report.json",
         "run.json",
     ]

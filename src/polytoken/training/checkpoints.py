@@ -17,7 +17,7 @@ from polytoken.files import written_whole
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.safetensors"
-_ANY_NAME = re.compile(r"(?P<partial>\.\w+\.)?checkpoint(-\d+)?\.safetensors")
+_ANY_NAME = re.compile(r"(?P<partial>\.[\w.]+\.)?checkpoint(-\d+)?\.safetensors")
 
 
 def fingerprint(settings: Any, examples: Iterable[Example], start: Iterable[Tensor] = ()) -> str:
