@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -41,7 +42,8 @@ _POOLS: dict[tuple[int, int], _Pool] = {}  # by this process's id, which a fork 
 def collect_seldom() -> None:
     """For a process that is ours alone: searching torch's objects for cycles costs half a second at start and exit."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    # Triton prints a page about leaks if its objects are never collected.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
 
 
 def check_workers(workers: object) -> None:
