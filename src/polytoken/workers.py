@@ -42,8 +42,12 @@ _POOLS: dict[tuple[int, int], _Pool] = {}  # by this process's id, which a fork 
 def collect_seldom() -> None:
     """For a process that is ours alone: searching torch's objects for cycles costs half a second at start and exit."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    # Triton prints a page about leaks if its objects are never collected.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it prints a page about leaks if its objects are never collected
+        gc.freeze()
 
 
 def check_workers(workers: object) -> None:

@@ -113,6 +113,14 @@ def test_an_answer_is_learnt_as_it_was_written():
         pt.fit(table, **how, vocab=pt.Vocabulary(json.dumps(lossy).encode()))
 
 
+def test_the_classic_encoder_alone_keeps_its_class_token_when_trained_further():
+    how = {"inputs": {"en": "text"}, "target": "zh", "split_column": "split", "steps": 1, **QUICK}
+    run = pt.fit(PHRASES, **how, preset="classic")
+    further = pt.fit(PHRASES, **how, init=run, learning_rate=1e-9)
+    assert run.model.decoder is None
+    assert further.model.class_token.detach() == pytest.approx(run.model.class_token.detach(), abs=1e-6)
+
+
 def test_a_rank_counts_distinct_rivals_and_loses_ties():
     queries, answers = np.array([[1, 0], [1, 0.1], [0, 1]]), np.array([[1, 0], [1, 0], [1, 0]])
     assert retrieval(queries, answers, np.arange(3), np.array([7, 7, 8])) == {

@@ -114,20 +114,7 @@ def resolve_settings(
     """Hand each of `changes` to the tokenizer, backbone, schedule or recipe that has a field of its name."""
     left = {name: plain(value) for name, value in changes.items()}
     taught = () if start is None else start.model.config.pretrained
-    if start is not None:  # a public model keeps its own way to read and to pool
-        own = replace(pretrained.RECIPE, pooling=start.model.config.pooling)
-        recipes = {domain: own if domain in taught else recipe for domain, recipe in recipes.items()}
-    writing = "seq2seq" in objectives
-    if writing or "contrastive" in objectives:
-        # The public weights set the cost of a step, whichever input comes first.
-        first = next(iter(recipes))
-        schedule = pretrained.RECIPE.schedule if recipes.keys() & set(taught) else recipes[first].schedule
-        pooling = "mixed" if taught and not writing and own.pooling in ("first", "mixed") else "mean"
-        recipes = {**recipes, first: replace(recipes[first], schedule=schedule, pooling=pooling, label_smoothing=0.0)}
-    elif (preset == "classic" if start is None else start.model.class_token is not None) and set(objectives) == {
-        "supervised"
-    }:
-        left.setdefault("pooling", "class")
+    recipes, writing = _adapted(recipes, preset, start, objectives), "seq2seq" in objectives
 
     def take(kind: type, names: Sequence[str]) -> dict[str, Any]:
         kinds = get_type_hints(kind)
@@ -164,10 +151,7 @@ def resolve_settings(
     backbone = _backbone(lead, preset, for_backbone, start)
     decoder_depth = _decoder_depth(backbone, next(iter(recipes)), for_backbone, start) if writing else 0
     backbone = replace(backbone, decoder_depth=decoder_depth)
-    # Without a decoder, the text is written after the other inputs, whose latents stand in for them.
-    held = {} if start is None else start.model.config.latents
-    counts = {name: latents or held.get(name, 0 if decoder_depth else _LATENTS) for name in recipes if name != "text"}
-    latent_counts = {name: count for name, count in counts.items() if count and writing}
+    latent_counts = _latents(recipes, latents, decoder_depth, start) if writing else {}
     if shared_frame and (latent_counts or "contrastive" in objectives):
         raise ValueError("shared_frame has no effect where inputs are read apart, by the resampler or to be aligned")
     if writing and not decoder_depth and "window" in for_recipe:
@@ -195,6 +179,32 @@ def resolve_settings(
         latents=latent_counts,
         shared_frame=shared_frame,
     )
+
+
+def _adapted(
+    recipes: Mapping[str, Recipe], preset: str | None, start: Run | None, objectives: Collection[str]
+) -> dict[str, Recipe]:
+    """Return the domains' recipes as the objective and the model to start from need them."""
+    taught, pooling = ((), None) if start is None else (start.model.config.pretrained, start.model.config.pooling)
+    # A public model keeps its own way to read and to pool.
+    own = replace(pretrained.RECIPE, pooling=pooling or "mean")
+    adapted = {domain: own if domain in taught else recipe for domain, recipe in recipes.items()}
+    first, lead = next(iter(adapted.items()))
+    if "seq2seq" in objectives or "contrastive" in objectives:
+        mixed = taught and "contrastive" in objectives and pooling in ("first", "mixed")
+        # The public weights set the cost of a step, whichever input comes first.
+        schedule = own.schedule if adapted.keys() & set(taught) else lead.schedule
+        adapted[first] = replace(lead, schedule=schedule, pooling="mixed" if mixed else "mean", label_smoothing=0.0)
+    elif set(objectives) == {"supervised"} and (preset == "classic" if start is None else pooling == "class"):
+        adapted[first] = replace(lead, pooling="class")
+    return adapted
+
+
+def _latents(domains: Collection[str], count: int | None, decoder_depth: int, start: Run | None) -> dict[str, int]:
+    """Without a decoder, the text is written after the other inputs, whose latents stand in for them."""
+    held = {} if start is None else start.model.config.latents
+    counts = {name: count or held.get(name, 0 if decoder_depth else _LATENTS) for name in domains if name != "text"}
+    return {name: own for name, own in counts.items() if own}
 
 
 def _options(domain: str, recipe: Recipe, changes: Options, start: Run | None) -> dict[str, Any]:
