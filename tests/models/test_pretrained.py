@@ -237,5 +237,5 @@ def test_a_language_model_learns_a_text_and_the_command_continues_it(transformer
     with pytest.raises(SystemExit):
         main(["generate", str(tmp_path / "run"), "row your", "--temperature", "0", "--stop", "your", "--device", "cpu"])
     assert capsys.readouterr().out == " boat. row \n"
-    with pytest.raises(ValueError, match="prompt 1 has 300 tokens; this run reads at most 299"):
+    with pytest.raises(ValueError, match="prompt 1 has 301 tokens with its marks; this run reads at most 300"):
         run.generate(["a", "b" * 300])
