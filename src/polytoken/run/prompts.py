@@ -97,5 +97,5 @@ def question_prompts(reader: Reader, prompts: Iterable[Any], instructable: bool)
     for row, (sample, words) in enumerate(zip(reader.for_values().read(table, 1), extras, strict=True)):
         if isinstance(sample, str):
             raise ValueError(f"prompt {row}: {sample}" if len(rows) > 1 else sample)
-        found.append(Prompt([vocabulary.start], [*sample, *(id_set(vocabulary.encode(text)) for text in words)]))
+        found.append(Prompt([vocabulary.lead_in], [*sample, *(id_set(vocabulary.encode(text)) for text in words)]))
     return found

@@ -141,7 +141,7 @@ def _written(run: "Run", sets: list[TokenSet], label: str | None) -> Question:
     vocabulary, model, count = run.reader.options["text"]["vocab"], run.model, sum(map(len, sets))
     objective = Seq2Seq(run.answer, vocabulary, model.decoder is not None)
     text = next(objective.write(model, [Example(sets)])) if label is None else label
-    ids = np.concatenate([[vocabulary.start], vocabulary.encode(text), [vocabulary.end]], dtype=np.int64)
+    ids = np.concatenate([[vocabulary.lead_in], vocabulary.encode(text), [vocabulary.end]], dtype=np.int64)
     after = [] if objective.decoder else [id_set(ids[:-1])]
     read = count + sum(map(len, after))
 

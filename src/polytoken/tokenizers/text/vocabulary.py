@@ -88,6 +88,11 @@ class Vocabulary:
         """Every id that ends a generated text."""
         return (self.end, *self._controls[len(CONTROLS) :])
 
+    @cached_property
+    def lead_in(self) -> int:
+        """The id before an answer. A pretrained model's `start` would tell it to forget all that went before."""
+        return self.start if self.controls is None else int(self.encode("a\n")[-1])
+
     @property
     def unwritten(self) -> tuple[int, ...]:
         """The ids that a generated text never holds."""

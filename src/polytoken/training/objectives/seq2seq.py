@@ -37,7 +37,7 @@ def answered(sets: Sequence[TokenSet], marks: str, vocabulary: Vocabulary) -> Ex
     """Return an example whose answer is the first of `sets`, which was tokenized with the option `marks`."""
     ids = np.asarray(sets[0].ids)[:, 0]
     own = ids[marks != "none" : len(ids) - (marks == "both")]
-    return Example(sets[1:], answer=np.concatenate([[vocabulary.start], own, [vocabulary.end]], dtype=np.int64))
+    return Example(sets[1:], answer=np.concatenate([[vocabulary.lead_in], own, [vocabulary.end]], dtype=np.int64))
 
 
 @dataclass(frozen=True)
@@ -88,12 +88,12 @@ class Seq2Seq(Objective):
         vocabulary, longest = self.vocabulary, self.answer.longest
         most = max(prompts_at_once(model, 2 * longest) // BEAMS, 1)
         for batch in batches(examples, len, most, _PROMPT_TOKENS_AT_ONCE):
-            prompts = [Prompt([vocabulary.start], example.sets) for example in batch]
+            prompts = [Prompt([vocabulary.lead_in], example.sets) for example in batch]
             found = search_ids(model.eval(), prompts, longest, BEAMS, vocabulary.ends, vocabulary.unwritten)
             yield from map(vocabulary.decode, found)
 
     def _texts(self, examples: Sequence[Example]) -> list[str]:
-        return [self.vocabulary.decode(_ids(example)) for example in examples]
+        return [self.vocabulary.decode(_ids(example)[1:]) for example in examples]
 
     def _summed_loss(self, model: Model, out: Output, examples: Sequence[Example], smoothing: float = 0.0) -> Tensor:
         answers = [_ids(example) for example in examples]
