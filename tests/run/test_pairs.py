@@ -57,7 +57,7 @@ def test_a_captioner_reads_a_picture_and_words_in_one_prompt(pictures, tmp_path,
     red, blue = pictures / "red0.png", pictures / "blue0.png"
     assert run.generate(red) == run.generate({"file": red}) == "all red"
     assert run.generate([red, blue]) == run.generate([[red], [str(blue)]]) == ["all red", "all blue"]
-    assert isinstance(run.generate([red, "Describe it."]), str)
+    assert run.generate([red, "Describe it."]) == "all red"
     with pytest.raises(ValueError, match=r"prompt 1: .*absent\.png"):
         run.generate([red, Path("absent.png")])
     main_output(["generate", tmp_path, "--file", blue])

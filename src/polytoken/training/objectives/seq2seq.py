@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -23,6 +23,15 @@ from polytoken.training.objectives.objective import Objective, Scores
 
 BEAMS = 4
 _PROMPT_TOKENS_AT_ONCE = 8192
+_REQUESTS = (
+    "Describe it.",
+    "What is this?",
+    "Write a caption:",
+    "Tell me what you see",
+    "Name it, please.",
+    "这是什么？",
+)
+_ASKED_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,13 @@ class Seq2Seq(Objective):
     vocabulary: Vocabulary
     decoder: bool
     label_smoothing: float = 0.0
+
+    def pose(self, example: Example, rng: np.random.Generator) -> Example:
+        """Where the data has no prompts, sometimes add a request, so that a user's words do not derail the answer."""
+        if self.decoder or any(tokens.domain == "text" for tokens in example.sets) or rng.random() >= _ASKED_SHARE:
+            return example
+        request = self.vocabulary.encode(_REQUESTS[rng.integers(len(_REQUESTS))])
+        return replace(example, sets=[*example.sets, id_set(request)])
 
     def samples(self, example: Example) -> list[Example]:
         return [Example(example.sets if self.decoder else [*example.sets, id_set(_ids(example)[:-1])])]
