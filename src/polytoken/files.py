@@ -110,6 +110,11 @@ def _encoding(stream: IO[bytes], name: object, limit: int) -> str:
     return encoding or "utf-8"  # the detector names none for text with control characters
 
 
+def storable(text: str) -> str:
+    """Return text that UTF-8 can hold: half a surrogate pair, as JSON and file names allow, is spelt out."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def unify_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -27,6 +27,7 @@ from polytoken.files import (
     check_writable,
     nearest_parent,
     remove_stale_scratch,
+    storable,
     suffix,
     temporary_file,
     writing_to,
@@ -152,11 +153,11 @@ def _cells(column: "pd.Series") -> list[Any]:
 
 
 def _text(cell: Any) -> str:
-    """Return a cell as text that UTF-8 can hold: half a surrogate pair, as JSON allows, is spelt out."""
+    """Return a cell as text that UTF-8 can hold."""
     if not isinstance(cell, str):
         value = cell if isinstance(cell, int | float) else json_value(cell)
         cell = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
-    return cell if cell.isascii() else cell.encode(errors="backslashreplace").decode()
+    return storable(cell)
 
 
 def json_value(cell: Any) -> Any:

@@ -23,5 +23,7 @@ class Lazy(Sequence[_Item]):
 
 
 def joined(parts: Sequence[Sequence[_Item]]) -> Sequence[_Item]:
+    if len(parts) == 1:
+        return parts[0]
     places = [(part, index) for part in parts for index in range(len(part))]
-    return parts[0] if len(parts) == 1 else Lazy(lambda place: place[0][place[1]], places)
+    return Lazy(lambda place: place[0][place[1]], places)

@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 from polytoken.datasets.export import json_value
 from polytoken.datasets.folders import holds_records, list_files
 from polytoken.datasets.tables import TABLE_SUFFIXES, read_table
-from polytoken.files import describe, suffix
+from polytoken.files import describe, storable, suffix
 from polytoken.memory.embedding import Embedder, Item
 from polytoken.memory.passages import read_passages, size_check
-from polytoken.memory.store import COLUMNS, Columns, Store, storable
+from polytoken.memory.store import COLUMNS, Columns, Store
 from polytoken.progress import Reporter
 from polytoken.registry import get_domain
 from polytoken.walk import visible_files

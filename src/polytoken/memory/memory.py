@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from polytoken.files import as_path
+from polytoken.files import as_path, storable
 from polytoken.memory import folder as layout
 from polytoken.memory import indexing
 from polytoken.memory.embedding import Embedder, Item, language_of, unit_vectors
 from polytoken.memory.fingerprint import fingerprint
-from polytoken.memory.store import Columns, Store, library, storable
+from polytoken.memory.store import Columns, Store, library
 from polytoken.run import Run, load
 from polytoken.run.arguments import checked, texts
 

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from polytoken.files import storable
+
 # `metadata` is JSON. `path` is the file that an indexed entry came from, `input` the side of the run that read it,
 # and `stamp` a digest of its source and metadata.
 COLUMNS = ("id", "source", "text", "metadata", "language", "path", "input", "stamp")
@@ -34,11 +36,6 @@ def library() -> ModuleType:
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError('a memory needs LanceDB: pip install ".[memory]"') from error
     return lancedb
-
-
-def storable(text: str) -> str:
-    """Return text that UTF-8 can hold: half a surrogate pair, as JSON and file names allow, is spelt out."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 class Store:

@@ -1,6 +1,7 @@
 """Where a run errs on held-out rows: a confusion matrix or a parity plot, and the worst examples."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def _confusion(target: Target, truth: np.ndarray, chosen: np.ndarray, weights: n
     drawn = charts.shaded_table(names, [*columns, *["other"] * others], shares, texts, side)
     note = "A row is a true class, and a column a predicted one. Colour is the share of the row; orange is wrong."
     most = f"The {len(shown)} most confused of {len(present):,} classes are shown."
-    return Picture(drawn.width, drawn.height, drawn.shapes, [note, *[most] * others])
+    return replace(drawn, notes=[note, *[most] * others])
 
 
 def _by_label(target: Target, truth: np.ndarray, chosen: np.ndarray) -> Iterator[Markup]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from polytoken.registry import register
+from polytoken.tokenizers.arrays import squashed
 from polytoken.tokens import TokenSet
 
 
@@ -32,8 +33,7 @@ def number(x: Any, *, centres: Sequence[float] | None = None, spreads: Sequence[
         raise ValueError("spreads must be positive")
     scaled = (values - (0 if centres is None else centres)) / (1 if spreads is None else spreads)
     unknown = np.isnan(scaled)
-    # Nearly straight within two spreads and logarithmic beyond, so that one outlier cannot swamp a step.
-    features = np.concatenate([2 * np.arcsinh(np.nan_to_num(scaled) / 2), unknown], dtype=np.float32)
+    features = np.concatenate([squashed(np.nan_to_num(scaled)), unknown], dtype=np.float32)
     return TokenSet(
         domain="number", features=torch.from_numpy(features[None]), labels=[", ".join(f"{v:g}" for v in values)]
     )

@@ -1,5 +1,7 @@
 """A picture of any domain, from whatever its tokens have: places, relations, features and labels."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from polytoken.views import space
@@ -28,7 +30,7 @@ def draw(look: Look) -> Picture:
     notes = look.left_out(rows)
     if figure and notes:
         notes = [f"The labels are those of tokens {rows[0]:,} to {rows[-1]:,}."]
-    return flowed([*filter(None, [figure]), Picture(listed.width, listed.height, listed.shapes, notes)])
+    return flowed([*filter(None, [figure]), replace(listed, notes=notes)])
 
 
 def _kinds(look: Look, rows: np.ndarray) -> np.ndarray | None:

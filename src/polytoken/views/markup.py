@@ -57,7 +57,7 @@ def svg(width: float, height: float, shapes: Iterable[Shape]) -> Markup:
 
 def _element(shape: Shape) -> str:
     if isinstance(shape, Moved):
-        move = f"translate({shape.x:.1f} {shape.y:.1f})" + f" scale({shape.scale:g})" * (shape.scale != 1)
+        move = f"translate({shape.x:.1f} {shape.y:.1f})"
         return f'<g transform="{move}">{"".join(map(_element, shape.shapes))}</g>'
     if isinstance(shape, Outline):
         look = f'fill="{shape.fill or "none"}"' + f' opacity="{shape.opacity:.2g}"' * bool(shape.opacity < 1)

@@ -44,7 +44,7 @@ class _Drawing(Artist):
 
     def _draw(self, renderer: Any, shape: Shape, place: Any) -> None:
         if isinstance(shape, Moved):
-            moved = (Affine2D().scale(shape.scale).translate(shape.x, shape.y) + place).frozen()
+            moved = (Affine2D().translate(shape.x, shape.y) + place).frozen()
             for part in shape.shapes:
                 self._draw(renderer, part, moved)
         elif isinstance(shape, Bitmap):

@@ -38,7 +38,6 @@ class Moved(NamedTuple):
     x: float
     y: float
     shapes: list[Any]
-    scale: float = 1.0
 
 
 Shape = Outline | Text | Bitmap | Moved

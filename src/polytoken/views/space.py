@@ -1,6 +1,7 @@
 """Tokens that have places: groups of points, or one disc each, and the relations between them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def draw_groups(look: Look) -> Picture | None:
     places = tokens.features.numpy()[rows][:, np.linspace(0, members - 1, kept).astype(int), 3:6]
     picture = scene(look, rows, places, look.colours(rows, STRONG))
     notes = [f"Of each group's {members} points, {kept} are shown."] * (kept < members)
-    return Picture(picture.width, picture.height, picture.shapes, [*picture.notes, *notes])
+    return replace(picture, notes=[*picture.notes, *notes])
 
 
 def scene(look: Look, rows: np.ndarray, places: np.ndarray, colours: Sequence[str], sampled: bool = False) -> Picture:

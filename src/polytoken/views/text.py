@@ -1,6 +1,7 @@
 """Text as coloured pieces."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 import numpy as np
@@ -24,7 +25,7 @@ def draw(look: Look) -> Picture | None:
     pieces = [(own, text[start:stop] or look.label(own[0])) for own, start, stop in groups]
     picture, shown = chips(look, pieces, look.colours(rows, PALE), runs_leftwards("".join(p for _, p in pieces[:200])))
     notes = ["Stripes behind one character are the tokens that share it."] * any(len(own) > 1 for own, _ in pieces)
-    return Picture(picture.width, picture.height, picture.shapes, notes + look.left_out(rows[:shown]))
+    return replace(picture, notes=notes + look.left_out(rows[:shown]))
 
 
 def _pieces(text: str, rows: np.ndarray, spans: np.ndarray) -> list[tuple[list[int], int, int]]:

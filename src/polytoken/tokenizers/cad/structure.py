@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from polytoken.tokenizers.arrays import ranges
 from polytoken.tokenizers.cad.geometry import Geometry
 from polytoken.tokenizers.cad.program import HOLE, NEW, SKETCH, STEPS
 
@@ -74,7 +75,7 @@ def relations(part: Geometry) -> tuple[np.ndarray, np.ndarray]:
     sizes = (np.bincount(part.sketch[members]) + 1)[part.sketch[extrusions]]
     if sizes.sum() > MAX_SWEPT:
         raise ValueError(f"the part's extrusions sweep more curves in all than the limit of {MAX_SWEPT:,}")
-    swept = np.arange(sizes.sum()) + (part.sketches[part.sketch[extrusions]] - sizes.cumsum() + sizes).repeat(sizes)
+    swept = ranges(part.sketches[part.sketch[extrusions]], sizes)
     later, gap = np.nonzero(np.arange(len(extrusions))[:, None] > np.arange(_EXTRUSIONS_RELATED))
 
     pairs = [

@@ -19,8 +19,3 @@ def lookup(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarr
     order = keys.argsort(kind="stable")
     found = order.take(keys[order].searchsorted(wanted), mode="clip")
     return np.where(keys[found] == wanted, values[found], NONE)
-
-
-def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Return `arange(start, start + length)` of each pair, end to end."""
-    return np.arange(lengths.sum()) + (starts + lengths - lengths.cumsum()).repeat(lengths)

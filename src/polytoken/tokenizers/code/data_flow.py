@@ -7,7 +7,8 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from polytoken.tokenizers.code.arrays import NONE, ranges
+from polytoken.tokenizers.arrays import ranges
+from polytoken.tokenizers.code.arrays import NONE
 from polytoken.tokenizers.code.control_flow import ControlFlow
 from polytoken.tokenizers.code.symbols import Symbols
 

@@ -11,7 +11,10 @@ MAX_SCOPE_DEPTH = 500
 
 
 class Names:
-    """The scopes of a tree and the names in them. Arrays named in the plural list nodes; the others are [N]."""
+    """The scopes of a tree and the names in them.
+
+    Arrays named in the plural list nodes; the others are [N], or [N + 1] for `home` and `definition`.
+    """
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from polytoken.tokenizers.code.arrays import ranges
+from polytoken.tokenizers.arrays import ranges
 from polytoken.tokenizers.text import Vocabulary
 
 PIECES = 8

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytoken.tokenizers.code.arrays import NONE, follow, ranges
+from polytoken.tokenizers.arrays import ranges
+from polytoken.tokenizers.code.arrays import NONE, follow
 from polytoken.tokenizers.code.grammar import KIND_IDS, KINDS
 from polytoken.tokenizers.code.relations import Analysis, Pairs
 from polytoken.tokenizers.code.spelling import PIECES, Spelling

@@ -8,6 +8,7 @@ import numpy as np
 from rdkit import Chem
 from rdkit.Chem import rdMolDescriptors, rdPartialCharges
 
+from polytoken.tokenizers.arrays import squashed
 from polytoken.tokenizers.molecule import crippen, tables
 from polytoken.tokenizers.molecule.graph import Graph, atoms_of
 
@@ -62,7 +63,7 @@ def describe(molecules: Sequence[Measured], graph: Graph) -> np.ndarray:
         wholes.append(list(map((whole | {"logP": log_p, "refractivity": refractivity}).get, tables.DESCRIPTORS)))
     found, width = np.zeros((sum(sizes), len(_TYPICAL) + tables.ATOM_DESCRIPTORS), np.float32), len(_TYPICAL)
     # Near unit size for a drug, and only a few times that for a protein.
-    scaled = 2 * np.arcsinh((np.array(wholes) - _TYPICAL) / _SPREAD / 2)
+    scaled = squashed((np.array(wholes) - _TYPICAL) / _SPREAD)
     found[:, :width] = scaled.repeat(sizes, 0)
     rest = np.array([list(chain(*column)) for column in zip(*(molecule.own for molecule in molecules), strict=True)])
     if not np.abs(rest[1:]).max(initial=0) <= 1:  # Gasteiger's method has no parameters for most metals

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 from rdkit import Chem
 
+from polytoken.tokenizers.arrays import radial_basis
 from polytoken.tokenizers.molecule import conformers, graph, tables
 
 MAX_PAIRS = 2**21  # within the cutoff; dense matter has about 30 an atom
@@ -75,9 +76,7 @@ def radial_features(xyz: np.ndarray, elements: np.ndarray) -> np.ndarray:
         raise ValueError("the atoms lie on top of each other")
     pairs = tree.query_pairs(tables.CUTOFF, output_type="ndarray")  # [P, 2]
     distance = np.linalg.norm(xyz[pairs[:, 0]] - xyz[pairs[:, 1]], axis=1).astype(np.float32)[:, None]
-    # Clipped, since subnormal tails slow down every product that they enter.
-    exponent = np.maximum(-0.5 * ((distance - _MEANS) / (_MEANS[1] - _MEANS[0])) ** 2, -30)
-    basis = np.exp(exponent) * (0.5 + 0.5 * np.cos(np.pi / tables.CUTOFF * distance))
+    basis = radial_basis(distance, _MEANS, tables.CUTOFF)
     blocks = pairs * tables.NEIGHBOUR_CLASSES + _CLASS[elements][pairs[:, ::-1]]
     scatter = sparse.csc_array(
         (np.ones(blocks.size, np.float32), blocks.ravel(), np.arange(0, blocks.size + 1, 2)),

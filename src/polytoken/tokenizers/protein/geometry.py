@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from polytoken.tokenizers.arrays import radial_basis
 from polytoken.tokenizers.protein import tables
 from polytoken.tokenizers.protein.chains import Atoms
 
@@ -61,8 +62,7 @@ def _surroundings(centres: np.ndarray, outward: np.ndarray) -> np.ndarray:
     for pairs in np.split(every, range(_PAIRS_AT_ONCE, len(every), _PAIRS_AT_ONCE)):  # [P, 2]
         offsets = centres[pairs[:, 1]] - centres[pairs[:, 0]]
         distance = np.linalg.norm(offsets, axis=1).astype(np.float32)[:, None]
-        exponent = np.maximum(-0.5 * ((distance - _MEANS) / (_MEANS[1] - _MEANS[0])) ** 2, -30)
-        basis = np.exp(exponent) * (0.5 + 0.5 * np.cos(np.pi / tables.CUTOFF * distance))
+        basis = radial_basis(distance, _MEANS, tables.CUTOFF)
         towards = np.vecdot(outward[pairs], _direction(offsets)[:, None]) * (1, -1)
         # Each pair adds to two rows of either residue: the plain sum and the directed one.
         weights, rows = np.hstack([np.ones_like(towards), towards]), np.hstack([2 * pairs, 2 * pairs + 1])

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from polytoken.tokenizers.arrays import ranges
 from polytoken.tokenizers.protein import tables
 from polytoken.tokenizers.protein.chains import Atoms
 
@@ -29,7 +30,7 @@ def between_atoms(atoms: Atoms, linked: np.ndarray) -> tuple[np.ndarray, np.ndar
     sizes = np.bincount(atoms.residues)
     counts, starts = sizes[atoms.residues], (sizes.cumsum() - sizes)[atoms.residues]
     rows = np.arange(len(counts)).repeat(counts)
-    mates = np.arange(len(rows)) + (starts - (counts.cumsum() - counts))[rows]
+    mates = ranges(starts, counts)
 
     pairs = KDTree(atoms.xyz).query_pairs(_LONGEST_HEAVY_BOND, output_type="ndarray")
     lengths = np.linalg.norm(atoms.xyz[pairs[:, 0]] - atoms.xyz[pairs[:, 1]], axis=1)

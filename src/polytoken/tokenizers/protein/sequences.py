@@ -5,6 +5,7 @@ from string import ascii_uppercase
 
 import numpy as np
 
+from polytoken.tokenizers.arrays import ranges
 from polytoken.tokenizers.protein import tables
 from polytoken.tokenizers.protein.chains import Protein
 
@@ -18,7 +19,7 @@ def from_sequence(text: str) -> Protein:
     """Read letters, with a colon between chains."""
     chains = [_letters(part.strip()) for part in text.split(":")]
     lengths = np.array(list(map(len, chains)))
-    numbers = np.arange(1, lengths.sum() + 1) - (lengths.cumsum() - lengths).repeat(lengths)
+    numbers = ranges(np.ones_like(lengths), lengths)
     return Protein(
         kinds=_KIND_BY_BYTE[np.frombuffer("".join(chains).encode(), np.uint8)],
         chains=np.arange(len(chains)).repeat(lengths),

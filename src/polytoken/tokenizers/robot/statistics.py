@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from polytoken.tokenizers.arrays import squashed
 from polytoken.tokenizers.robot.episode import Episode, role
 
 # The option `statistics` is a dict of these, as JSON holds it:
@@ -53,8 +54,7 @@ def conform(episode: Episode, ignore: Sequence[str], statistics: Statistics | No
 def scaled(statistics: Statistics | None, signal: str, values: np.ndarray) -> np.ndarray:
     """Return `values` [..., k] near unit size."""
     centres, spreads = scale_of(statistics, signal, values.shape[-1])
-    # Nearly straight within two spreads and logarithmic beyond, so that one outlier cannot swamp a step.
-    return 2 * np.arcsinh((values - centres) / spreads / 2)
+    return squashed((values - centres) / spreads)
 
 
 def scale_of(statistics: Statistics | None, signal: str, width: int) -> Any:

@@ -40,7 +40,6 @@ class Link:
 
 @dataclass(frozen=True, eq=False)
 class Robot:
-    name: str
     links: tuple[Link, ...]  # depth first, with branches in the order of their names
     movable: tuple[int, ...]  # links on moving joints: depth first, with branches in the file's order
 
@@ -117,7 +116,7 @@ def parse(text: str) -> Robot:
         raise ValueError(f"a loop of joints leads to link {min(links.keys() - order)!r}; a URDF must be a tree")
     built = tuple(_link(links[name], holders.get(name), order) for name in order)
     movable = [order[name] for name in _depth_first(roots, children) if built[order[name]].type in MOVING]
-    robot = Robot(document.get("name", ""), built, tuple(movable))
+    robot = Robot(built, tuple(movable))
     _check_mimics(robot)
     return robot
 
