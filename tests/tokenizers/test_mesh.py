@@ -274,7 +274,7 @@ def test_the_domain_keeps_the_contract():
     pt.testing.check_domain("mesh", [box(), lumpy()], workers=1, element="edge", colours=True, materials=["oak"])
 
 
-@pytest.mark.parametrize("domain", ["mesh", "voxels"])
+@pytest.mark.parametrize("domain", ["mesh", "voxels", "points"])
 def test_a_shape_in_two_formats_is_one_input(domain, tmp_path):
     shapes = [trimesh.convex.convex_hull(np.random.default_rng(seed).normal(size=(9, 3))) for seed in range(2)]
     shapes[0].export(tmp_path / "a.off")

@@ -1,10 +1,15 @@
 """Classes and values of shapes."""
 
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 import torch
 
+from polytoken.files import suffix
 from polytoken.recipes import spatial
-from polytoken.recipes.recipe import Recipe
+from polytoken.recipes.recipe import Recipe, same_content
 from polytoken.registry import Options
 from polytoken.tokens import TokenSet
 from polytoken.training.schedule import Schedule
@@ -26,8 +31,15 @@ def _distort(tokens: TokenSet, rng: np.random.Generator, options: Options) -> To
     )
 
 
+def _same_cloud(x: Any, options: Options) -> Hashable:
+    """An array has one spelling, and a file has one for each format."""
+    formatted = isinstance(x, Path) and suffix(x) != ".npy" and not options["normals"]
+    return spatial.same_shape(x, options) if formatted else same_content(x)
+
+
 RECIPE = Recipe(
     options={"neighbours": 16},
+    identity=_same_cloud,
     augment=_distort,
     size={"depth": 2, "hidden": 256},
     backbone={"rope_base": 100.0},
