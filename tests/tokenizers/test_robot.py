@@ -375,6 +375,8 @@ def test_smooth_motion_is_followed_exactly_and_the_last_action_is_not_among_its_
     job = pt.next_actions(episodes, history=5)
     run = pt.fit(**job, steps=1, depth=1, quiet=True)
     assert run.report["scores"]["test"]["action_0+1"]["rmse"] < 1e-3 * job["data"]["action_0+1"].std()
+    # The linear guess's weights belong to no token, and the model adds next to nothing.
+    assert np.abs(np.hstack(run.explain(job["data"]["window"][0]).attribution)).max() < 1e-2
     changed = episodes[0] | {"action": episodes[0]["action"] + (steps == 29)}
     assert pt.tokenize("robot", changed).info["terms"] == pt.tokenize("robot", episodes[0]).info["terms"]
 

@@ -50,6 +50,13 @@ def centres(target: Target, sets: Sequence[TokenSet]) -> np.ndarray | float:
     return target.mean + np.array([terms[: len(weights)] @ weights[: len(terms)] for terms in map(_terms, sets)])
 
 
+def token_shares(target: Target, tokens: TokenSet) -> np.ndarray:
+    """Return what each token adds to `centres`; nothing where the terms are the domain's own and belong to no token."""
+    if not target.references or "terms" in tokens.info:
+        return np.zeros(0)
+    return np.append(target.references, 0).take(np.asarray(tokens.ids)[:, 0], mode="clip")
+
+
 def _terms(tokens: TokenSet) -> np.ndarray:
     """Return the numbers that the domain offers, or else the count of each kind of token, by its first id."""
     if "terms" in tokens.info:

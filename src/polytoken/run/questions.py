@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from polytoken.datasets.examples import Example
+from polytoken.datasets.references import token_shares
 from polytoken.datasets.tables.table import listed
 from polytoken.datasets.targets import Target
 from polytoken.models.generation import id_set
@@ -73,9 +74,7 @@ def _prediction(run: "Run", sets: list[TokenSet], target: Target, label: Any, to
         if label is not None:
             raise ValueError(f"label does not apply: {target.name} is a value, not a class")
         # What a kind of token adds by itself is outside the model, and goes when the token is hidden.
-        own = np.zeros(0)
-        if target.references:
-            own = np.append(target.references, 0).take(np.asarray(sets[0].ids)[:, 0], mode="clip")
+        own = token_shares(target, sets[0])
         subject = f"the predicted {target.name}{where} ({whole[row]:.5g})"
         return Question(sets, [sets], subject, lambda hidden: predict(hidden)[row] - own @ hidden[: len(own)], readers)
 
