@@ -65,6 +65,11 @@ class Structure:
     def sample_lengths(self) -> np.ndarray:
         return np.bincount(self.samples, self.lengths).astype(np.int64)
 
+    @cached_property
+    def first_sets(self) -> np.ndarray:
+        """Each sample's first set, [B]."""
+        return np.flatnonzero(np.diff(self.samples, prepend=-1))
+
     def per_token(self, per_set: Sequence[float] | np.ndarray) -> np.ndarray:
         return np.repeat(per_set, self.lengths, axis=0)
 

@@ -182,7 +182,7 @@ class Model(nn.Module):
         if self.config.pooling != "mixed":
             return pool(tokens, lengths, self.config.pooling)
         # Only a public model's own domain begins with a class token.
-        firsts = np.take(structure.domains, np.flatnonzero(np.diff(structure.samples, prepend=-1)))
+        firsts = np.take(structure.domains, structure.first_sets)
         marked = upload(np.isin(firsts, self.config.pretrained)[:, None], self.device)
         return torch.where(marked, pool(tokens, lengths, "first"), pool(tokens, lengths))
 

@@ -45,7 +45,7 @@ def resampled(structure: Structure, latents: Mapping[str, int]) -> tuple[Structu
 def with_class_tokens(structure: Structure) -> tuple[Structure, np.ndarray]:
     """Put a set of one unplaced token before each sample. Also returns the old row of each new one, -1 for those."""
     s = structure
-    sets = np.flatnonzero(np.diff(s.samples, prepend=-1))
+    sets = s.first_sets
     rows = s.starts[sets]
     return Structure(
         domains=tuple(np.insert(s.domains, sets, np.take(s.domains, sets)).tolist()),

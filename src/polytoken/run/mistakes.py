@@ -118,7 +118,7 @@ def weakest(model: Model, prepared: Prepared, split: str, quoter: Quoter) -> Ite
     texts = [list[str]() for _ in worst]
     if isinstance(objective, Seq2Seq):
         chosen = [examples[index] for index in worst[:_MOST_WRITTEN]]
-        wanted = [objective.vocabulary.decode(np.asarray(example.answer)[1:]) for example in chosen]
+        wanted = objective.wanted(chosen)
         texts = [list(map(excerpt, pair)) for pair in zip(wanted, objective.write(model, chosen), strict=True)]
         header += ["True", "Written"]
     rows = [(quoter.example(split, i), f"{losses[i]:.2f}", *own) for i, own in zip(worst, texts, strict=False)]

@@ -41,8 +41,12 @@ def text_prompts(
 def _marked(prompt: str, options: Options) -> list[int]:
     vocabulary = options["vocab"]
     ids = vocabulary.encode(prompt).tolist()
-    # Our own models always trained after the start mark; a pretrained one may never have had it.
-    return [vocabulary.start] * (not ids or vocabulary.controls is None or options["marks"] != "none") + ids
+    return [vocabulary.start] * (not ids or expects_start(options)) + ids
+
+
+def expects_start(options: Options) -> bool:
+    """Our own models always trained after the start mark; a pretrained one may never have had it."""
+    return options["vocab"].controls is None or options["marks"] != "none"
 
 
 def _with_hits(prompt: str, hits: Sequence[Any], options: Options, room: int) -> tuple[str, list[Any]]:

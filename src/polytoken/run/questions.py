@@ -10,11 +10,12 @@ from polytoken.datasets.examples import Example
 from polytoken.datasets.references import token_shares
 from polytoken.datasets.tables.table import listed
 from polytoken.datasets.targets import Target
-from polytoken.models.generation import id_set
 from polytoken.run.arguments import checked
+from polytoken.run.prompts import expects_start
 from polytoken.tokens import TokenSet
 from polytoken.training.inference import infer
 from polytoken.training.objectives import Seq2Seq, Supervised
+from polytoken.training.objectives.seq2seq import marked_answer
 
 if TYPE_CHECKING:
     from polytoken.run.run import Run
@@ -115,7 +116,7 @@ def _likeness(run: "Run", sets: list[TokenSet]) -> Question:
 def _next_token(run: "Run", x: Any, label: str | None) -> Question:
     options = run.reader.options["text"]
     vocabulary = options["vocab"]
-    marks = "start" if vocabulary.controls is None or options["marks"] != "none" else "none"  # as `generate` has it
+    marks = "start" if expects_start(options) else "none"
     prompt = {**options, "marks": marks, "limit": None}
     sets = replace(run, reader=replace(run.reader, options={"text": prompt})).tokenize(x)
     if run.context is not None and len(sets[0]) > run.context:
@@ -140,13 +141,14 @@ def _written(run: "Run", sets: list[TokenSet], label: str | None) -> Question:
     vocabulary, model, count = run.reader.options["text"]["vocab"], run.model, sum(map(len, sets))
     objective = Seq2Seq(run.answer, vocabulary, model.decoder is not None)
     text = next(objective.write(model, [Example(sets)])) if label is None else label
-    ids = np.concatenate([[vocabulary.lead_in], vocabulary.encode(text), [vocabulary.end]], dtype=np.int64)
-    after = [] if objective.decoder else [id_set(ids[:-1])]
-    read = count + sum(map(len, after))
+    ids = marked_answer(vocabulary.encode(text), vocabulary)
+    example = Example(sets, answer=ids)
+    (sample,) = objective.samples(example)
+    read = len(sample)
 
     def log_probability(hidden: np.ndarray) -> float:
-        _, out = next(infer(model, [Example([*sets, *after], hidden=np.pad(hidden, (0, read - count)))]))
-        return -float(objective.loss(model, out, [Example(sets, answer=ids)])) * (len(ids) - 1)
+        _, out = next(infer(model, [replace(sample, hidden=np.pad(hidden, (0, read - count)))]))
+        return -float(objective.loss(model, out, [example])) * (len(ids) - 1)
 
     subject = f"the log-probability of writing {text!r:.200}"
-    return Question(sets, [[*sets, *after]], subject, log_probability, range(count, read) or None)
+    return Question(sets, [sample.sets], subject, log_probability, range(count, read) or None)

@@ -46,7 +46,11 @@ def answered(sets: Sequence[TokenSet], marks: str, vocabulary: Vocabulary) -> Ex
     """Return an example whose answer is the first of `sets`, which was tokenized with the option `marks`."""
     ids = np.asarray(sets[0].ids)[:, 0]
     own = ids[marks != "none" : len(ids) - (marks == "both")]
-    return Example(sets[1:], answer=np.concatenate([[vocabulary.lead_in], own, [vocabulary.end]], dtype=np.int64))
+    return Example(sets[1:], answer=marked_answer(own, vocabulary))
+
+
+def marked_answer(ids: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:
+    return np.concatenate([[vocabulary.lead_in], ids, [vocabulary.end]], dtype=np.int64)
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class Seq2Seq(Objective):
         return {self.answer.name: {"nats_per_token": nats / _count(examples)}}
 
     def final_score(self, models: Sequence[Model], examples: Sequence[Example]) -> Scores:
-        overlap = _overlap(list(self.write(models[0], examples)), self._texts(examples))
+        overlap = _overlap(list(self.write(models[0], examples)), self.wanted(examples))
         return {self.answer.name: self.score(models[0], examples)[self.answer.name] | overlap}
 
     def baseline(self, train: Sequence[Example], examples: Sequence[Example]) -> Scores:
@@ -92,8 +96,8 @@ class Seq2Seq(Objective):
             np.add.at(seen, _ids(example)[1:], 1)
         surprise = -np.log(seen / seen.sum())
         nats = sum(float(surprise[_ids(example)[1:]].sum()) for example in examples) / _count(examples)
-        ((commonest, _),) = Counter(self._texts(train[:: max(1, len(train) // 10_000)])).most_common(1)
-        overlap = _overlap([commonest] * len(examples), self._texts(examples))
+        ((commonest, _),) = Counter(self.wanted(train[:: max(1, len(train) // 10_000)])).most_common(1)
+        overlap = _overlap([commonest] * len(examples), self.wanted(examples))
         return {self.answer.name: {"nats_per_token": nats} | overlap}
 
     def shortfall(self, scores: Scores) -> float:
@@ -108,7 +112,7 @@ class Seq2Seq(Objective):
             found = search_ids(model.eval(), prompts, longest, BEAMS, vocabulary.ends, vocabulary.unwritten)
             yield from map(vocabulary.decode, found)
 
-    def _texts(self, examples: Sequence[Example]) -> list[str]:
+    def wanted(self, examples: Sequence[Example]) -> list[str]:
         return [self.vocabulary.decode(_ids(example)[1:]) for example in examples]
 
     def _summed_loss(self, model: Model, out: Output, examples: Sequence[Example], smoothing: float = 0.0) -> Tensor:
